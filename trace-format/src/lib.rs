@@ -1,0 +1,24 @@
+//! What a trace holds, and how it is stored. `docs/trace-format.md` is the specification.
+//!
+//! The records of a task's log are `no_std`, because the runtimes inside traced processes
+//! write and read them. Everything about files needs the `std` feature.
+
+#![cfg_attr(not(feature = "std"), no_std)]
+
+pub mod cpu;
+pub mod digest;
+mod ids;
+pub mod record;
+mod registers;
+
+#[cfg(feature = "std")]
+pub mod index;
+
+pub use ids::{FileId, Position, SpaceId, Stamp, TaskId};
+pub use registers::{Gpr, Registers};
+
+/// The format version that this crate writes, and the latest that it reads.
+pub const VERSION: u32 = 1;
+
+/// The size of a guest page.
+pub const PAGE: u64 = 4096;
