@@ -6,10 +6,17 @@
 use crate::cpu::{Features, Model};
 use crate::{FileId, SpaceId, Stamp, TaskId};
 use serde::{Deserialize, Serialize};
+use std::fmt;
 
 /// The BLAKE3 hash of a stored file, which is also its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Hash(pub [u8; 32]);
+
+impl fmt::Display for Hash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        blake3::Hash::from(self.0).fmt(f)
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {

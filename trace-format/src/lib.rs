@@ -12,8 +12,14 @@ pub mod record;
 mod registers;
 
 #[cfg(feature = "std")]
+mod folder;
+#[cfg(feature = "std")]
 pub mod index;
 
+#[cfg(feature = "std")]
+pub use folder::{
+    MAX_CHUNK, Process, Schedule, Sizes, SnapshotCache, Trace, TraceError, TraceWriter, is_trace,
+};
 pub use ids::{FileId, Position, SpaceId, Stamp, TaskId};
 pub use registers::{Gpr, Registers};
 

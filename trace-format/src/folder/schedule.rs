@@ -1,0 +1,279 @@
+//! The one order in which the records of an address space replay.
+//!
+//! The rule is part of the format, because moments depend on it:
+//!
+//! 1. Stay with the current task while its next record is unstamped and ready.
+//! 2. Otherwise take the lowest-numbered live task whose next record is unstamped and ready.
+//! 3. Otherwise take the live task whose next record has the lowest stamp.
+//!
+//! Every live task but the current one waits in exactly one queue, chosen by its next record.
+
+use super::chunk::{Chunk, Log};
+use super::peek::{Head, peek};
+use super::{Trace, TraceError};
+use crate::index::Space;
+use crate::{SpaceId, Stamp, TaskId};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// A run passes this size only if it is a single frame.
+const MAX_RUN: usize = 64 << 10;
+/// Past this many decompressed bytes, a task that waits gives up its chunk and loads it again.
+const MEMORY_BUDGET: usize = 256 << 20;
+
+/// A task's place among those that have a log. Slots sort as task ids do.
+type Slot = usize;
+type MinHeap<T> = BinaryHeap<Reverse<T>>;
+
+/// A position in the replay order of one address space. It holds no descriptor, and clones share
+/// their decompressed chunks. After an error it is of no further use.
+#[derive(Clone)]
+pub struct Schedule<'a> {
+    trace: &'a Trace,
+    space: SpaceId,
+    logs: Arc<Logs>,
+    cursors: Vec<Cursor>,
+    current: Option<Slot>,
+    ready: MinHeap<Slot>,
+    stamped: MinHeap<(Stamp, Slot)>,
+    cut: Option<Stamp>,
+    loaded_bytes: usize,
+    pub(super) memory_budget: usize,
+}
+
+struct Logs {
+    path: PathBuf,
+    /// Sorted by task, then by number.
+    chunks: Vec<Chunk>,
+    /// By slot.
+    tasks: Vec<TaskId>,
+}
+
+#[derive(Clone, Default)]
+struct Cursor {
+    /// The chunks not yet used up, as indices into [`Logs::chunks`].
+    chunks: std::ops::Range<usize>,
+    /// The first of them, decompressed.
+    frames: Option<Arc<Vec<u8>>>,
+    offset: usize,
+    live: bool,
+    /// The number of the last release that the task emitted.
+    released: u64,
+    /// The tasks whose next record acquires a later one.
+    waiters: MinHeap<(u64, Slot)>,
+}
+
+impl<'a> Schedule<'a> {
+    pub(super) fn new(trace: &'a Trace, space: &Space) -> Result<Self, TraceError> {
+        let Log { path, mut chunks } = Log::scan(trace, space.id)?;
+        chunks.sort_by_key(|chunk| chunk.header.task);
+        let (mut tasks, mut cursors, mut start) = (Vec::new(), Vec::new(), 0);
+        for group in chunks.chunk_by(|a, b| a.header.task == b.header.task) {
+            tasks.push(group[0].header.task);
+            cursors.push(Cursor { chunks: start..start + group.len(), ..Cursor::default() });
+            start += group.len();
+        }
+        let mut schedule = Self {
+            trace,
+            space: space.id,
+            logs: Arc::new(Logs { path, chunks, tasks }),
+            cursors,
+            current: None,
+            ready: MinHeap::new(),
+            stamped: MinHeap::new(),
+            cut: trace.cut(),
+            loaded_bytes: 0,
+            memory_budget: MEMORY_BUDGET,
+        };
+        schedule.bring_to_life(space.first_task)?;
+        Ok(schedule)
+    }
+
+    /// The next run of whole frames of one task, of at most about 64 KiB. `None` at the end.
+    ///
+    /// Where one run ends and the next begins means nothing: an event's effects may be in the
+    /// next. Frames are delimited, but [`crate::record::Record::decode`] may still refuse one.
+    pub fn next_run(&mut self) -> Result<Option<(TaskId, &[u8])>, TraceError> {
+        let Some(slot) = self.choose()? else {
+            return self.check_nothing_is_left().map(|()| None);
+        };
+        let frames = self.load(slot)?;
+        let start = self.cursors[slot].offset;
+        let mut end = start;
+        while end < frames.len() {
+            let (head, size) = peek(&frames[end..]).ok_or_else(|| self.malformed(slot))?;
+            if end > start && (end + size - start > MAX_RUN || !self.goes_next(slot, head)) {
+                break;
+            }
+            match head {
+                Head::Release { number } => self.release(slot, number)?,
+                Head::Spawn { task, space, .. } if space == self.space => {
+                    self.bring_to_life(task)?;
+                }
+                _ => {}
+            }
+            end += size;
+        }
+        let cursor = &mut self.cursors[slot];
+        cursor.offset = end;
+        Ok(cursor.frames.as_ref().map(|frames| (self.logs.tasks[slot], &frames[start..end])))
+    }
+
+    /// Applies the rule, and makes the chosen task current.
+    fn choose(&mut self) -> Result<Option<Slot>, TraceError> {
+        if let Some(slot) = self.current
+            && let Some(head) = self.head(slot)?
+        {
+            if self.goes_next(slot, head) {
+                return Ok(Some(slot));
+            }
+            self.enqueue(slot, head);
+        }
+        self.current = match self.ready.pop() {
+            Some(Reverse(slot)) => Some(slot),
+            None => self.stamped.pop().map(|Reverse((_, slot))| slot),
+        };
+        Ok(self.current)
+    }
+
+    /// Whether the rule picks `head`, the next record of the current task.
+    #[inline(always)]
+    fn goes_next(&self, slot: Slot, head: Head) -> bool {
+        match head {
+            Head::Plain | Head::Release { .. } => true,
+            Head::Acquire { source, release } => self.has_released(source, release),
+            Head::Stamped { stamp } | Head::Spawn { stamp, .. } => {
+                !self.is_cut(stamp)
+                    && self.ready.is_empty()
+                    && self.stamped.peek().is_none_or(|Reverse(first)| (stamp, slot) < *first)
+            }
+        }
+    }
+
+    /// Puts a task where its next record, `head`, has to wait. One that can never go on is in no
+    /// queue.
+    fn enqueue(&mut self, slot: Slot, head: Head) {
+        match head {
+            Head::Stamped { stamp } | Head::Spawn { stamp, .. } => {
+                if !self.is_cut(stamp) {
+                    self.stamped.push(Reverse((stamp, slot)));
+                }
+            }
+            Head::Acquire { source, release } if !self.has_released(source, release) => {
+                if let Some(source) = self.slot(source) {
+                    self.cursors[source].waiters.push(Reverse((release, slot)));
+                }
+            }
+            _ => self.ready.push(Reverse(slot)),
+        }
+        if self.loaded_bytes > self.memory_budget {
+            self.unload(slot);
+        }
+    }
+
+    fn release(&mut self, slot: Slot, number: u64) -> Result<(), TraceError> {
+        if number <= self.cursors[slot].released {
+            return Err(self.damaged(slot, "numbers its releases out of order"));
+        }
+        let cursor = &mut self.cursors[slot];
+        cursor.released = number;
+        while let Some(&Reverse((wanted, waiter))) = cursor.waiters.peek()
+            && wanted <= number
+        {
+            cursor.waiters.pop();
+            self.ready.push(Reverse(waiter));
+        }
+        Ok(())
+    }
+
+    fn bring_to_life(&mut self, task: TaskId) -> Result<(), TraceError> {
+        let Some(slot) = self.slot(task) else { return Ok(()) };
+        if std::mem::replace(&mut self.cursors[slot].live, true) {
+            let problem = format!("task {task} is created twice");
+            return Err(TraceError::damaged(&self.logs.path, problem));
+        }
+        if let Some(head) = self.head(slot)? {
+            self.enqueue(slot, head);
+        }
+        Ok(())
+    }
+
+    /// The task's next record, which may be in its next chunk. `None` at the end of its log.
+    fn head(&mut self, slot: Slot) -> Result<Option<Head>, TraceError> {
+        let cursor = &self.cursors[slot];
+        if cursor.frames.as_ref().is_some_and(|frames| cursor.offset == frames.len()) {
+            self.unload(slot);
+            self.cursors[slot].chunks.start += 1;
+            self.cursors[slot].offset = 0;
+        }
+        if self.cursors[slot].chunks.is_empty() {
+            return Ok(None);
+        }
+        let frames = self.load(slot)?;
+        let found = peek(&frames[self.cursors[slot].offset..]);
+        found.map(|(head, _)| Some(head)).ok_or_else(|| self.malformed(slot))
+    }
+
+    fn load(&mut self, slot: Slot) -> Result<Arc<Vec<u8>>, TraceError> {
+        let cursor = &mut self.cursors[slot];
+        if let Some(frames) = &cursor.frames {
+            return Ok(Arc::clone(frames));
+        }
+        let frames = self.logs.chunks[cursor.chunks.start].load(&self.logs.path)?;
+        self.loaded_bytes += frames.len();
+        Ok(Arc::clone(cursor.frames.insert(Arc::new(frames))))
+    }
+
+    fn unload(&mut self, slot: Slot) {
+        self.loaded_bytes -= self.cursors[slot].frames.take().map_or(0, |frames| frames.len());
+    }
+
+    /// Logs that were drained while their tasks ran may end anywhere. Others must be used up.
+    fn check_nothing_is_left(&self) -> Result<(), TraceError> {
+        if self.trace.is_open_ended(self.space) {
+            return Ok(());
+        }
+        let left = || self.cursors.iter().enumerate().filter(|(_, it)| !it.chunks.is_empty());
+        match left().find(|(_, cursor)| cursor.live).or_else(|| left().next()) {
+            None => Ok(()),
+            Some((slot, Cursor { live: true, .. })) => {
+                Err(self.damaged(slot, "waits for a release that never comes"))
+            }
+            Some((slot, _)) => Err(self.damaged(slot, "has a log but is never created")),
+        }
+    }
+
+    fn slot(&self, task: TaskId) -> Option<Slot> {
+        self.logs.tasks.binary_search(&task).ok()
+    }
+
+    fn has_released(&self, source: TaskId, release: u64) -> bool {
+        self.slot(source).is_some_and(|source| self.cursors[source].released >= release)
+    }
+
+    fn is_cut(&self, stamp: Stamp) -> bool {
+        self.cut.is_some_and(|cut| stamp >= cut)
+    }
+
+    #[cold]
+    fn malformed(&self, slot: Slot) -> TraceError {
+        self.damaged(slot, "has a malformed record")
+    }
+
+    /// Blames the chunk that the task stands in.
+    #[cold]
+    fn damaged(&self, slot: Slot, problem: &str) -> TraceError {
+        let chunk = self.logs.chunks[self.cursors[slot].chunks.start];
+        let problem = format!("task {} {problem}", chunk.header.task);
+        TraceError::damaged_at(&self.logs.path, chunk.offset, problem)
+    }
+}
+
+impl fmt::Debug for Schedule<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Schedule").field("space", &self.space).finish_non_exhaustive()
+    }
+}

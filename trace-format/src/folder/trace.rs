@@ -1,0 +1,284 @@
+//! Opening a trace, and telling one that was cut short from one that is damaged.
+
+use super::catalog::{self, Catalog, Process};
+use super::section::{Listing, Reader, kind};
+use super::{Schedule, TraceError, layout};
+use crate::cpu::Features;
+use crate::index::{self, Entry, Hash, Header, Notice, Space, Task};
+use crate::{FileId, SpaceId, Stamp, TaskId};
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+/// A trace whose index is sound and whose files have the right lengths. It holds no descriptor.
+#[derive(Debug)]
+pub struct Trace {
+    folder: PathBuf,
+    header: Header,
+    finished: bool,
+    catalog: Catalog,
+    index_length: u64,
+    log_lengths: HashMap<SpaceId, u64>,
+    pub(super) snapshot_lengths: BTreeMap<Hash, u64>,
+}
+
+/// The lengths of a trace's files in bytes. Holes and shared links make them take less disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sizes {
+    pub index: u64,
+    pub logs: u64,
+    pub snapshots: u64,
+}
+
+impl Sizes {
+    pub fn total(self) -> u64 {
+        self.index.saturating_add(self.logs).saturating_add(self.snapshots)
+    }
+}
+
+impl Trace {
+    /// Checks all but the contents of logs and snapshots, which [`Trace::verify`] does.
+    /// A recording that is still running opens as one that was cut short.
+    pub fn open(folder: &Path) -> Result<Self, TraceError> {
+        check_folder(folder)?;
+        let index_path = folder.join(layout::INDEX);
+        // Looked for first, so that a recorder closing the trace meanwhile is not seen as damage.
+        let has_end = layout::length_if_present(&folder.join(layout::END))?.is_some();
+        let Index { header, mut entries, closed, length } = Index::read(&index_path)?;
+
+        let listing = if has_end || closed { Some(read_listing(folder)?) } else { None };
+        if let Some(listing) = &listing {
+            for (name, length) in listing {
+                check_length(&folder.join(name), *length)?;
+            }
+            if !closed || !listing.contains_key(layout::INDEX) {
+                let problem = "it does not agree with the closing record";
+                return Err(TraceError::damaged_at(&index_path, length, problem));
+            }
+        } else {
+            entries.truncate(first_torn_snapshot(folder, &entries)?);
+            entries.truncate(catalog::closed_prefix(&entries));
+        }
+        let catalog =
+            Catalog::new(entries).map_err(|problem| TraceError::damaged(&index_path, problem))?;
+
+        let length_of = |name: String| match &listing {
+            Some(listing) => Ok(listing.get(&name).copied()),
+            None => layout::length_if_present(&folder.join(name)),
+        };
+        let mut log_lengths = HashMap::new();
+        for space in &catalog.spaces {
+            log_lengths.insert(space.id, length_of(layout::log_name(space.id))?.unwrap_or(0));
+        }
+        let mut snapshot_lengths = BTreeMap::new();
+        for file in &catalog.files {
+            if length_of(layout::snapshot_name(file.hash))? != Some(file.length) {
+                let path = folder.join(layout::snapshot_name(file.hash));
+                return Err(TraceError::damaged(&path, "it is not as the index describes it"));
+            }
+            snapshot_lengths.insert(file.hash, file.length);
+        }
+        Ok(Self {
+            folder: folder.into(),
+            header,
+            finished: listing.is_some(),
+            catalog,
+            index_length: length,
+            log_lengths,
+            snapshot_lengths,
+        })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// Whether it has its closing record. If not, it was cut short.
+    pub fn is_finished(&self) -> bool {
+        self.finished
+    }
+
+    /// In a trace that was cut short, the lowest stamp that lies beyond the cut.
+    pub fn cut(&self) -> Option<Stamp> {
+        (!self.finished).then(|| self.catalog.flushed.map_or(Stamp(0), |(stamp, _)| stamp))
+    }
+
+    /// The wall time of the last flush, in nanoseconds since 1970.
+    pub fn last_flushed(&self) -> Option<u64> {
+        self.catalog.flushed.map(|(_, wall_time)| wall_time)
+    }
+
+    /// In the order of the index.
+    pub fn spaces(&self) -> &[Space] {
+        &self.catalog.spaces
+    }
+
+    pub fn space(&self, id: SpaceId) -> Option<&Space> {
+        self.catalog.space(id)
+    }
+
+    /// In the order of the index.
+    pub fn tasks(&self) -> &[Task] {
+        &self.catalog.tasks
+    }
+
+    pub fn task(&self, id: TaskId) -> Option<&Task> {
+        self.catalog.task(id)
+    }
+
+    /// Parents come before their children, so the recorded command is first.
+    pub fn processes(&self) -> &[Process] {
+        &self.catalog.processes
+    }
+
+    pub fn process_of(&self, task: TaskId) -> Option<&Process> {
+        self.catalog.process_of(task)
+    }
+
+    /// Whether the logs of `space` may stop at any record: the trace was cut short, or a process
+    /// in that space was let go.
+    pub fn is_open_ended(&self, space: SpaceId) -> bool {
+        !self.finished || self.catalog.was_let_go(space)
+    }
+
+    pub fn files(&self) -> &[index::File] {
+        &self.catalog.files
+    }
+
+    pub fn file(&self, id: FileId) -> Option<&index::File> {
+        self.catalog.file(id)
+    }
+
+    /// Opens a snapshot for reading.
+    pub fn open_file(&self, id: FileId) -> Result<File, TraceError> {
+        let file = self.file(id).ok_or_else(|| self.undefined(format!("file {id}")))?;
+        layout::open(&self.folder.join(layout::snapshot_name(file.hash)))
+    }
+
+    pub fn notices(&self) -> &[Notice] {
+        &self.catalog.notices
+    }
+
+    /// What a processor must have to replay this.
+    pub fn needed_features(&self) -> Features {
+        self.header.features.union(self.catalog.uses).without(Features::NEVER_NEEDED)
+    }
+
+    pub fn is_tied_to_processor(&self) -> bool {
+        self.catalog.tied_to_processor
+    }
+
+    pub fn sizes(&self) -> Sizes {
+        Sizes {
+            index: self.index_length,
+            logs: self.log_lengths.values().copied().fold(0, u64::saturating_add),
+            snapshots: self.snapshot_lengths.values().copied().fold(0, u64::saturating_add),
+        }
+    }
+
+    /// The file to name when a record of `space` makes no sense.
+    pub fn log_path(&self, space: SpaceId) -> PathBuf {
+        self.folder.join(layout::log_name(space))
+    }
+
+    /// The compressed length of the logs of `space`, in bytes.
+    pub fn log_length(&self, space: SpaceId) -> u64 {
+        self.log_lengths.get(&space).copied().unwrap_or(0)
+    }
+
+    /// The records of `space` in replay order.
+    pub fn schedule(&self, space: SpaceId) -> Result<Schedule<'_>, TraceError> {
+        let undefined = || self.undefined(format!("address space {space}"));
+        Schedule::new(self, self.space(space).ok_or_else(undefined)?)
+    }
+
+    fn undefined(&self, what: String) -> TraceError {
+        TraceError::damaged(&self.folder.join(layout::INDEX), format!("it does not define {what}"))
+    }
+}
+
+struct Index {
+    header: Header,
+    entries: Vec<Entry>,
+    closed: bool,
+    length: u64,
+}
+
+impl Index {
+    fn read(path: &Path) -> Result<Self, TraceError> {
+        let mut reader = Reader::open(path)?;
+        if reader.advance()? != Some(kind::HEADER) {
+            return Err(reader.damaged("the header is missing or incomplete"));
+        }
+        let (header, length) = (reader.decode()?, reader.length());
+        let mut index = Self { header, entries: Vec::new(), closed: false, length };
+        while let Some(kind) = reader.advance()? {
+            match kind {
+                kind::ENTRY => index.entries.push(reader.decode()?),
+                kind::CLOSING if reader.is_exhausted() => index.closed = true,
+                kind::CLOSING => return Err(reader.damaged("more follows the closing section")),
+                _ => return Err(reader.damaged("a section is out of place")),
+            }
+        }
+        Ok(index)
+    }
+}
+
+fn check_folder(folder: &Path) -> Result<(), TraceError> {
+    let has_any_part = || {
+        let parts = [layout::INDEX, layout::END, layout::LOGS, layout::FILES];
+        parts.iter().any(|name| folder.join(name).try_exists().unwrap_or(true))
+    };
+    match fs::metadata(folder) {
+        Ok(metadata) if metadata.is_dir() && has_any_part() => layout::check_subfolders(folder),
+        Err(cause) if !matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Err(TraceError::Unreadable { path: folder.into(), cause })
+        }
+        _ => Err(TraceError::NotFound { path: folder.into() }),
+    }
+}
+
+fn read_listing(folder: &Path) -> Result<BTreeMap<String, u64>, TraceError> {
+    let (end, pending) = (folder.join(layout::END), folder.join(layout::PENDING_END));
+    let mut reader = match Reader::open(&end) {
+        Ok(reader) => reader,
+        // The recorder stopped just before the rename, or is making it now.
+        Err(_) if pending.exists() => Reader::open(&pending)?,
+        Err(_) => Reader::open(&end)?,
+    };
+    if reader.advance()? != Some(kind::LISTING) || !reader.is_exhausted() {
+        return Err(reader.damaged("the list of files is incomplete or out of place"));
+    }
+    let Listing(files) = reader.decode()?;
+    if !files.iter().all(|(name, _)| layout::is_confined(name)) {
+        return Err(reader.damaged("it lists a file outside the trace"));
+    }
+    Ok(files.into_iter().collect())
+}
+
+fn check_length(path: &Path, expected: u64) -> Result<(), TraceError> {
+    let actual = layout::length(path)?;
+    if actual != expected {
+        let problem = format!("the file has {actual} bytes, and was closed with {expected}");
+        return Err(TraceError::damaged_at(path, actual.min(expected), problem));
+    }
+    Ok(())
+}
+
+/// The place of the first entry whose snapshot has lost its tail, or else the number of entries.
+/// The cut moves back to before it, where nothing had mapped that file yet.
+fn first_torn_snapshot(folder: &Path, entries: &[Entry]) -> Result<usize, TraceError> {
+    for (place, entry) in entries.iter().enumerate() {
+        if let Entry::File(file) = entry
+            && layout::length(&folder.join(layout::snapshot_name(file.hash)))? < file.length
+        {
+            return Ok(place);
+        }
+    }
+    Ok(entries.len())
+}

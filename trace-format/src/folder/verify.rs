@@ -1,0 +1,50 @@
+//! Checking every stored byte of a trace against its checksum or hash.
+
+use super::chunk::Log;
+use super::{Trace, TraceError, layout};
+use std::io::Read;
+
+/// Large enough for BLAKE3's widest vectors, and small enough to stay in the processor's cache.
+const READ_SIZE: u64 = 128 << 10;
+
+impl Trace {
+    /// Checks the chunks, without decompressing them, and the snapshots. `progress` is told how
+    /// many bytes are done, and of how many.
+    pub fn verify(&self, progress: &mut dyn FnMut(u64, u64)) -> Result<(), TraceError> {
+        let sizes = self.sizes();
+        let total = sizes.logs.saturating_add(sizes.snapshots);
+        let mut done = 0;
+        let mut buffer = Vec::new();
+
+        for space in self.spaces() {
+            let log = Log::scan(self, space.id)?;
+            if !log.chunks.is_empty() {
+                let file = layout::open(&log.path)?;
+                for chunk in &log.chunks {
+                    chunk.read(&file, &log.path, &mut buffer)?;
+                    progress(done + chunk.end(), total);
+                }
+            }
+            done += self.log_length(space.id);
+        }
+
+        buffer.resize(READ_SIZE as usize, 0);
+        for (hash, length) in &self.snapshot_lengths {
+            let path = self.folder().join(layout::snapshot_name(*hash));
+            let mut file = layout::open(&path)?;
+            let mut hasher = blake3::Hasher::new();
+            while hasher.count() < *length {
+                let piece = &mut buffer[..(length - hasher.count()).min(READ_SIZE) as usize];
+                file.read_exact(piece).map_err(|cause| TraceError::from_io(&path, cause))?;
+                hasher.update(piece);
+                progress(done + hasher.count(), total);
+            }
+            if hasher.finalize() != hash.0 {
+                return Err(TraceError::damaged(&path, "its contents do not match its hash"));
+            }
+            done += length;
+        }
+        progress(total, total);
+        Ok(())
+    }
+}

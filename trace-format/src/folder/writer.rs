@@ -1,0 +1,230 @@
+//! Writing a trace.
+//!
+//! At every instant the folder is a readable trace that was cut short, so the recorder may be
+//! killed at any time. Nothing is synced: a trace need not outlive a crash of the machine.
+
+use super::chunk::{self, ChunkHeader, MAX_CHUNK};
+use super::section::{self, Listing, kind};
+use super::snapshot::{DRAFT_PREFIX, Draft};
+use super::{SnapshotCache, layout};
+use crate::index::{self, Entry, Hash, Header};
+use crate::record::Range;
+use crate::{FileId, SpaceId, TaskId, VERSION};
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+#[derive(Debug)]
+pub struct TraceWriter {
+    folder: PathBuf,
+    drafts: AtomicU64,
+    state: Mutex<State>,
+}
+
+#[derive(Debug)]
+struct State {
+    index: File,
+    index_length: u64,
+    log_lengths: BTreeMap<SpaceId, u64>,
+    chunk_counts: HashMap<TaskId, u32>,
+    snapshot_lengths: BTreeMap<Hash, u64>,
+    next_file: FileId,
+    closed: bool,
+}
+
+impl TraceWriter {
+    /// Fails with [`io::ErrorKind::AlreadyExists`] if anything has that path.
+    pub fn create(folder: &Path, header: &Header) -> io::Result<Self> {
+        let folder = std::path::absolute(folder)?;
+        let start = [&section::preamble(VERSION)[..], &section::encode(kind::HEADER, header)?];
+        let start = start.concat();
+        create_folder(&folder)?;
+        let index = furnish(&folder, &start).inspect_err(|_| {
+            // The first error is the one to report.
+            let _ = fs::remove_dir_all(&folder);
+        })?;
+        let state = State {
+            index,
+            index_length: start.len() as u64,
+            log_lengths: BTreeMap::new(),
+            chunk_counts: HashMap::new(),
+            snapshot_lengths: BTreeMap::new(),
+            next_file: FileId(0),
+            closed: false,
+        };
+        Ok(Self { folder, drafts: AtomicU64::new(0), state: Mutex::new(state) })
+    }
+
+    /// Appends to the index, unbuffered.
+    pub fn append(&self, entry: &Entry) -> io::Result<()> {
+        let bytes = section::encode(kind::ENTRY, entry)?;
+        self.lock()?.append_section(&bytes)
+    }
+
+    /// Appends whole frames, at most [`MAX_CHUNK`] bytes of them, to a task's log.
+    pub fn append_chunk(&self, space: SpaceId, task: TaskId, frames: &[u8]) -> io::Result<()> {
+        if frames.len() > MAX_CHUNK {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "a chunk exceeds 1 MiB"));
+        }
+        if frames.is_empty() {
+            return Ok(());
+        }
+        let (mut header, body) = ChunkHeader::compress(task, frames)?;
+        let path = self.folder.join(layout::log_name(space));
+        let file =
+            File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+
+        let state = &mut *self.lock()?;
+        let count = state.chunk_counts.entry(task).or_default();
+        header.number = *count;
+        let start: [u8; chunk::HEADER_SIZE] = header.encode(space);
+        extend(&file, state.log_lengths.entry(space).or_default(), &[&start, &body])?;
+        *count += 1;
+        Ok(())
+    }
+
+    /// Stores `range` of `source`, or all of it, and appends its [`Entry::File`]. A range that
+    /// passes the end of the file is shortened.
+    ///
+    /// The original is never linked, because it may be rebuilt in place.
+    pub fn snapshot(
+        &self,
+        source: &File,
+        path: &[u8],
+        range: Option<Range>,
+        cache: Option<&SnapshotCache>,
+    ) -> io::Result<FileId> {
+        let original = source.metadata()?;
+        let whole = Range::new(0, original.len());
+        let offset = range.map_or(0, |range| range.start);
+        let range = match range {
+            Some(range) if original.is_file() => range.intersection(whole),
+            // A device has no length to go by.
+            Some(range) => range,
+            None => whole,
+        };
+        let cache = cache.filter(|_| original.is_file() && range == whole);
+
+        if let Some((hash, copy)) = cache.and_then(|cache| cache.find(&original))
+            && self.store(hash, range.length, |name| fs::hard_link(&copy, name)).is_ok()
+        {
+            return self.announce(hash, range.length, path, offset);
+        }
+
+        let cache = cache.filter(|cache| cache.accepts(source, &original));
+        let mut draft = self.draft()?;
+        draft.copy(source, range)?;
+        let (hash, length) = draft.finish()?;
+        if let Some(cache) = cache {
+            // A cache that is full, or on another file system, only costs the next recording time.
+            let _ = cache.add(source, &original, &draft, hash);
+        }
+        self.store(hash, length, |name| fs::rename(draft.path(), name))?;
+        self.announce(hash, length, path, offset)
+    }
+
+    /// Stores `bytes` as the snapshot of a file at `path`, and appends its [`Entry::File`].
+    pub fn snapshot_bytes(&self, bytes: &[u8], path: &[u8]) -> io::Result<FileId> {
+        let mut draft = self.draft()?;
+        draft.append(bytes)?;
+        let (hash, length) = draft.finish()?;
+        self.store(hash, length, |name| fs::rename(draft.path(), name))?;
+        self.announce(hash, length, path, 0)
+    }
+
+    /// Writes the closing record. Nothing can be added afterwards.
+    ///
+    /// The index says that it is closed only once the listing exists, and `end` exists only once
+    /// the index says so. Thus losing either is never mistaken for a cut.
+    pub fn close(&self) -> io::Result<()> {
+        let mut state = self.lock()?;
+        let closing = section::encode(kind::CLOSING, &())?;
+        let mut files = vec![(layout::INDEX.into(), state.index_length + closing.len() as u64)];
+        files.extend(state.log_lengths.iter().map(|(id, size)| (layout::log_name(*id), *size)));
+        files.extend(
+            state.snapshot_lengths.iter().map(|(hash, size)| (layout::snapshot_name(*hash), *size)),
+        );
+        let listing = section::encode(kind::LISTING, &Listing(files))?;
+
+        let pending = self.folder.join(layout::PENDING_END);
+        create_file(&pending)?.write_all(&[&section::preamble(VERSION)[..], &listing].concat())?;
+        state.append_section(&closing)?;
+        state.closed = true;
+        fs::rename(pending, self.folder.join(layout::END))
+    }
+
+    fn lock(&self) -> io::Result<MutexGuard<'_, State>> {
+        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        if state.closed { Err(io::Error::other("the trace is already closed")) } else { Ok(state) }
+    }
+
+    fn draft(&self) -> io::Result<Draft> {
+        let number = self.drafts.fetch_add(1, Ordering::Relaxed);
+        Draft::create(self.folder.join(format!("{}/{DRAFT_PREFIX}{number}", layout::FILES)))
+    }
+
+    /// Has `place` put the contents under their name, unless the trace has them already.
+    fn store(
+        &self,
+        hash: Hash,
+        length: u64,
+        place: impl FnOnce(PathBuf) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut state = self.lock()?;
+        if !state.snapshot_lengths.contains_key(&hash) {
+            place(self.folder.join(layout::snapshot_name(hash)))?;
+        }
+        state.snapshot_lengths.insert(hash, length);
+        Ok(())
+    }
+
+    fn announce(&self, hash: Hash, length: u64, path: &[u8], offset: u64) -> io::Result<FileId> {
+        let mut state = self.lock()?;
+        let id = state.next_file;
+        let entry = Entry::File(index::File { id, hash, length, path: path.into(), offset });
+        state.append_section(&section::encode(kind::ENTRY, &entry)?)?;
+        state.next_file.0 += 1;
+        Ok(id)
+    }
+}
+
+impl State {
+    fn append_section(&mut self, bytes: &[u8]) -> io::Result<()> {
+        extend(&self.index, &mut self.index_length, &[bytes])
+    }
+}
+
+/// Appends all of `parts` or none, so that a full disk leaves nothing torn in mid-file.
+fn extend(file: &File, length: &mut u64, parts: &[&[u8]]) -> io::Result<()> {
+    let mut end = *length;
+    for part in parts {
+        file.write_all_at(part, end).inspect_err(|_| {
+            // Should this fail too, readers see a torn tail.
+            let _ = file.set_len(*length);
+        })?;
+        end += part.len() as u64;
+    }
+    *length = end;
+    Ok(())
+}
+
+/// Fills a new folder, and gives its index.
+fn furnish(folder: &Path, start: &[u8]) -> io::Result<File> {
+    let mut index = create_file(&folder.join(layout::INDEX))?;
+    index.write_all(start)?;
+    create_folder(&folder.join(layout::LOGS))?;
+    create_folder(&folder.join(layout::FILES))?;
+    Ok(index)
+}
+
+fn create_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().mode(0o700).create(path)
+}
+
+fn create_file(path: &Path) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
+}
