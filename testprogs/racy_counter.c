@@ -1,0 +1,35 @@
+/* Four threads update a counter and a hash chain with no synchronisation. */
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#include "check.h"
+
+enum { THREADS = 4, STEPS = 500000 };
+
+static volatile uint64_t counter, chain;
+static pthread_barrier_t start;
+
+static void *worker(void *arg)
+{
+    pthread_barrier_wait(&start);
+    for (int i = 0; i < STEPS; i++) {
+        counter = counter + 1;
+        chain = chain * 1099511628211u + (uintptr_t)arg;
+    }
+    return NULL;
+}
+
+int main(void)
+{
+    pthread_t threads[THREADS];
+    pthread_barrier_init(&start, NULL, THREADS);
+    for (uintptr_t i = 0; i < THREADS; i++)
+        CHECK(pthread_create(&threads[i], NULL, worker, (void *)(i + 1)) == 0);
+    for (int i = 0; i < THREADS; i++)
+        CHECK(pthread_join(threads[i], NULL) == 0);
+    CHECK(counter >= 2 && counter <= THREADS * STEPS);
+    printf("counter %lu chain %016lx\n", counter, chain);
+    return 0;
+}
