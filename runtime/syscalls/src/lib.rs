@@ -5,14 +5,42 @@
 
 #![no_std]
 
+mod names;
+mod print;
 mod row;
+mod table;
 
-pub use row::{Argument, Blocking, Custom, Handling, Length, Returns, Row, Variant};
+pub use names::{errno_name, signal_name};
+pub use print::Printed;
+pub use row::{Argument, Blocking, Custom, Handling, Length, Mixed, Returns, Row, Variant};
 
 /// The row for a call, after its request, command or option has chosen among the variants.
 #[inline]
-pub fn lookup(_number: u64, _arguments: &[u64; 6]) -> Lookup {
-    Lookup::UnknownCall
+pub fn lookup(number: u64, arguments: &[u64; 6]) -> Lookup {
+    let Some(mut row) = table::row(number) else {
+        return Lookup::UnknownCall;
+    };
+    while let Handling::Select { argument, mask, variants, otherwise } = row.handling {
+        let selector = arguments[usize::from(argument)] & mask;
+        match Variant::find(variants, selector) {
+            Some(variant) => row = &variant.row,
+            None => return Lookup::UnknownVariant { row, selector, errno: otherwise },
+        }
+    }
+    Lookup::Known(row)
+}
+
+/// Every call in order of number, before any variant is chosen.
+pub fn calls() -> impl Iterator<Item = (u64, &'static Row)> {
+    (0..table::LIMIT as u64).filter_map(|number| Some((number, table::row(number)?)))
+}
+
+pub fn name(number: u64) -> Option<&'static str> {
+    table::row(number).map(|row| row.name)
+}
+
+pub fn number(name: &str) -> Option<u64> {
+    calls().find(|(_, row)| row.name == name).map(|(number, _)| number)
 }
 
 #[derive(Clone, Copy, Debug)]

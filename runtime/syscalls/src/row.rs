@@ -27,6 +27,8 @@ pub enum Argument {
     Named(&'static [(u64, &'static str)]),
     /// Named bits.
     Flags(&'static [(u64, &'static str)]),
+    /// A named value and named bits in one integer. Like those, it matters only for display.
+    Mixed(&'static Mixed),
     /// A timeout in milliseconds, negative for none. It is shortened when the call is retried.
     TimeoutMs,
     /// Points to a relative `timespec` timeout that the kernel only reads. Likewise shortened.
@@ -83,6 +85,14 @@ pub enum Argument {
         count_at: u32,
         unit: u32,
     },
+}
+
+/// The bits under `mask` hold one of `values`, and the others are `flags`.
+#[derive(Clone, Copy, Debug)]
+pub struct Mixed {
+    pub mask: u64,
+    pub values: &'static [(u64, &'static str)],
+    pub flags: &'static [(u64, &'static str)],
 }
 
 /// A buffer's size in bytes, known before the call. Arguments are counted from 0.
@@ -154,6 +164,21 @@ pub struct Variant {
     /// The selector's name, such as `TCGETS`.
     pub name: &'static str,
     pub row: Row,
+}
+
+impl Variant {
+    /// The selector of a last variant that takes every value which the others do not.
+    pub const OTHER: u64 = u64::MAX;
+
+    /// Whether the name is that of a C constant. One in lower case only describes the variant.
+    pub fn is_constant(&self) -> bool {
+        self.name.starts_with(|first: char| first.is_ascii_uppercase())
+    }
+
+    #[inline]
+    pub(crate) fn find(variants: &'static [Self], selector: u64) -> Option<&'static Self> {
+        variants.iter().find(|variant| [selector, Self::OTHER].contains(&variant.selector))
+    }
 }
 
 /// The calls that need code. Their rows still describe their arguments in full.

@@ -1,0 +1,96 @@
+//! The calls that set and query a task's modes.
+
+use super::notation::*;
+use libc::{EINVAL, EPERM};
+
+pub const CALLS: Calls = calls! {
+    157 prctl(Int, Hex, Hex, Hex, Hex).select(0, INT, PRCTL, EINVAL);
+    158 arch_prctl(Hex, Hex).split(0, INT, ARCH_PRCTL);
+    317 seccomp(Int, Hex, Pointer).split(0, INT, SECCOMP);
+    135 personality(Hex).split(0, INT, PERSONALITY);
+};
+
+const PRCTL: Variants = variants! { prctl(Int):
+    PR_SET_PDEATHSIG = 1 => (Signal);
+    PR_GET_PDEATHSIG = 2 => (out(4));
+    PR_GET_DUMPABLE = 3 => ().custom(Custom::Dumpable);
+    PR_SET_DUMPABLE = 4 => (Long).custom(Custom::Dumpable);
+    PR_GET_KEEPCAPS = 7 => ();
+    PR_SET_KEEPCAPS = 8 => (Long);
+    PR_GET_TIMING = 13 => ();
+    PR_SET_TIMING = 14 => (Long);
+    PR_SET_NAME = 15 => (Path);
+    PR_GET_NAME = 16 => (out(16));
+    PR_GET_SECCOMP = 21 => ().custom(Custom::Seccomp);
+    PR_SET_SECCOMP = 22 => (Long, Pointer).custom(Custom::Seccomp);
+    PR_CAPBSET_READ = 23 => (Long);
+    PR_CAPBSET_DROP = 24 => (Long);
+    PR_GET_TSC = 25 => (out(4)).custom(Custom::Tsc);
+    PR_SET_TSC = 26 => (Int).custom(Custom::Tsc);
+    PR_GET_SECUREBITS = 27 => ();
+    PR_SET_SECUREBITS = 28 => (Hex);
+    PR_SET_TIMERSLACK = 29 => (Size);
+    PR_GET_TIMERSLACK = 30 => ();
+    PR_TASK_PERF_EVENTS_DISABLE = 31 => ();
+    PR_TASK_PERF_EVENTS_ENABLE = 32 => ();
+    PR_MCE_KILL = 33 => (Long, Long);
+    PR_MCE_KILL_GET = 34 => ();
+    PR_SET_MM = 35 => (Int, Hex, Hex).refused(EPERM, "it moves the heap behind the recorder");
+    PR_SET_CHILD_SUBREAPER = 36 => (Long);
+    PR_GET_CHILD_SUBREAPER = 37 => (out(4));
+    PR_SET_NO_NEW_PRIVS = 38 => (Long);
+    PR_GET_NO_NEW_PRIVS = 39 => ();
+    PR_GET_TID_ADDRESS = 40 => (out(8)).custom(Custom::GetTidAddress);
+    PR_SET_THP_DISABLE = 41 => (Long, Hex);
+    PR_GET_THP_DISABLE = 42 => ();
+    PR_CAP_AMBIENT = 47 => (Long, Long);
+    PR_GET_SPECULATION_CTRL = 52 => (Long);
+    PR_SET_SPECULATION_CTRL = 53 => (Long, Hex);
+    PR_SET_IO_FLUSHER = 57 => (Long);
+    PR_GET_IO_FLUSHER = 58 => ();
+    PR_SET_SYSCALL_USER_DISPATCH = 59 => (Long, Pointer, Size, Pointer)
+        .refused(EINVAL, "it would trap the recorder's own system calls");
+    PR_SCHED_CORE = 62 => (Int, Int, Int, out(8));
+    PR_SET_MDWE = 65 => (Hex).refused(EINVAL, "it would forbid the recorder's translated code");
+    PR_GET_MDWE = 66 => ();
+    PR_SET_MEMORY_MERGE = 67 => (Long);
+    PR_GET_MEMORY_MERGE = 68 => ();
+    PR_TIMER_CREATE_RESTORE_IDS = 77 => (Long);
+    PR_FUTEX_HASH = 78 => (Long, Long);
+    PR_GET_AUXV = 0x4155_5856 => (filled(2), Size);
+    PR_SET_VMA = 0x5356_4d41 => (Long, Pointer, Size, Path);
+    PR_SET_PTRACER = 0x5961_6d61 => (Long);
+};
+
+const ARCH_PRCTL: Variants = variants! { arch_prctl(Hex):
+    ARCH_SET_GS = 0x1001 => (Pointer).custom(Custom::ArchPrctl);
+    ARCH_SET_FS = 0x1002 => (Pointer).custom(Custom::ArchPrctl);
+    ARCH_GET_FS = 0x1003 => (out(8)).custom(Custom::ArchPrctl);
+    ARCH_GET_GS = 0x1004 => (out(8)).custom(Custom::ArchPrctl);
+    ARCH_GET_CPUID = 0x1011 => ().custom(Custom::ArchPrctl);
+    ARCH_SET_CPUID = 0x1012 => (Long).custom(Custom::ArchPrctl);
+    ARCH_GET_XCOMP_SUPP = 0x1021 => (out(8)).custom(Custom::ArchPrctl);
+    ARCH_GET_XCOMP_PERM = 0x1022 => (out(8)).custom(Custom::ArchPrctl);
+    ARCH_REQ_XCOMP_PERM = 0x1023 => (Long).custom(Custom::ArchPrctl);
+    other = ANY => (Hex).custom(Custom::ArchPrctl);
+};
+
+const SECCOMP: Variants = variants! { seccomp(Int, Hex):
+    SECCOMP_SET_MODE_STRICT = 0 => (Pointer).custom(Custom::Seccomp);
+    SECCOMP_SET_MODE_FILTER = 1 => (Pointer).custom(Custom::Seccomp);
+    SECCOMP_GET_ACTION_AVAIL = 2 => (Pointer).custom(Custom::Seccomp);
+    SECCOMP_GET_NOTIF_SIZES = 3 => (out(6)).custom(Custom::Seccomp);
+    other = ANY => (Pointer).custom(Custom::Seccomp);
+};
+
+// All bits set is a query, which changes nothing.
+const PERSONALITY: Variants = variants! { personality(Hex):
+    query = INT => ();
+    other = ANY => ().split(0, 0x40_0000, SET_PERSONALITY);
+};
+
+const SET_PERSONALITY: Variants = variants! { personality(Hex):
+    READ_IMPLIES_EXEC = 0x40_0000 => ()
+        .refused(EINVAL, "mappings would get permissions that the program did not ask for");
+    other = ANY => ();
+};
