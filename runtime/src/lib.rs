@@ -1,0 +1,28 @@
+//! What the recording and the replaying runtime share.
+//!
+//! A runtime lives in the guest's address space, with no C library, no thread-local storage and
+//! no descriptors of its own. It touches no vector state but xmm0 to xmm15, and uses no floating
+//! point, so that leaving guest code has little to save.
+
+#![no_std]
+
+extern crate alloc;
+
+pub mod allocator;
+mod code_cache;
+pub mod emulate;
+mod engine;
+mod freestanding;
+pub mod layout;
+mod machine;
+pub mod memory;
+mod memory_digest;
+pub mod regions;
+pub mod signals;
+pub mod sys;
+pub mod vectors;
+
+pub use engine::{Engine, Stop, Unfetchable};
+pub use machine::Machine;
+pub use memory_digest::Coverage;
+pub use retake_translator::{Flavour, Policy, special};

@@ -1,0 +1,178 @@
+//! One guest thread's registers and clock, and the way into and out of generated code.
+
+use crate::sys;
+use core::arch::{asm, naked_asm};
+use core::mem::offset_of;
+use retake_trace_format::{Position, Registers, digest};
+use retake_translator::context::{BRANCH_COUNTERS, COUNTERS, Context, REP_COUNTER, counter_for};
+
+/// The exit number with which a signal handler leaves code that faulted.
+pub(crate) const FAULT_EXIT: u64 = u64::MAX;
+
+/// What gs points to.
+#[repr(C)]
+pub struct Machine {
+    pub(crate) context: Context,
+    this: *mut Machine,
+    /// The clock is this, less what is left in the counters.
+    horizon: u64,
+    /// The host address of the latest fault in generated code.
+    pub(crate) faulted_at: u64,
+}
+
+impl Default for Machine {
+    fn default() -> Self {
+        let mut context = Context { leave: leave as *const () as u64, ..Context::default() };
+        context.counters = [1; COUNTERS];
+        context.registers.flags = Registers::INITIAL_FLAGS;
+        Self { context, this: core::ptr::null_mut(), horizon: COUNTERS as u64, faulted_at: 0 }
+    }
+}
+
+impl Machine {
+    /// Makes this the calling kernel thread's machine.
+    ///
+    /// # Safety
+    /// It must not move, or be dropped, while the thread runs guest code or handles signals.
+    pub unsafe fn install(&mut self) {
+        self.this = self;
+        // SAFETY: nothing else in the process uses the real gs.
+        let result =
+            unsafe { sys::call(libc::SYS_arch_prctl, [sys::ARCH_SET_GS, self.this as u64]) };
+        assert_eq!(result, 0, "cannot set the base of gs");
+    }
+
+    /// The machine that the calling thread installed.
+    ///
+    /// # Safety
+    /// It must have installed one.
+    pub unsafe fn current() -> *mut Machine {
+        let this;
+        // SAFETY: gs points to a machine.
+        unsafe {
+            asm!("mov {}, gs:[{}]", out(reg) this, const offset_of!(Machine, this),
+                 options(nostack, readonly, preserves_flags));
+        }
+        this
+    }
+
+    pub fn registers(&self) -> &Registers {
+        &self.context.registers
+    }
+
+    pub fn registers_mut(&mut self) -> &mut Registers {
+        &mut self.context.registers
+    }
+
+    pub fn digest(&self) -> u32 {
+        digest::registers(self.registers())
+    }
+
+    fn budget(&self) -> u64 {
+        self.context.counters.iter().fold(0, |sum, counter| sum.wrapping_add(*counter))
+    }
+
+    pub fn position(&self) -> Position {
+        Position { tick: self.horizon.wrapping_sub(self.budget()), pc: self.registers().pc }
+    }
+
+    pub fn set_clock(&mut self, tick: u64) {
+        self.horizon = tick.wrapping_add(self.budget());
+    }
+
+    /// Counts a tick of the runtime's own: a system call or a signal.
+    pub fn tick(&mut self) {
+        self.horizon = self.horizon.wrapping_add(1);
+    }
+
+    /// Counts a branch to the current pc. Returns whether its counter ran out.
+    pub(crate) fn count_branch(&mut self) -> bool {
+        let counter = &mut self.context.counters[counter_for(self.context.registers.pc)];
+        *counter -= 1;
+        *counter == 0
+    }
+
+    /// Polls once any one counter has seen `branches` ticks, or `rep` instructions `iterations`.
+    /// This, or [`Machine::poll_within`], must follow each poll.
+    pub fn set_budget(&mut self, branches: u64, iterations: u64) {
+        let now = self.position().tick;
+        self.context.counters[..BRANCH_COUNTERS].fill(branches.max(1));
+        self.context.counters[REP_COUNTER] = iterations.max(1);
+        self.set_clock(now);
+    }
+
+    /// Polls after at most `ticks`, which is not 0. Repeating this arrives exactly.
+    pub fn poll_within(&mut self, ticks: u64) {
+        let share = (ticks - 1) / COUNTERS as u64 + 1;
+        self.set_budget(share, share);
+    }
+
+    /// Where the stepping flavour leaves.
+    pub fn set_stop(&mut self, pc: u64) {
+        self.context.stop_pc = pc;
+    }
+
+    /// Runs generated code from `address`, and returns the number of the exit that it took.
+    ///
+    /// # Safety
+    /// This is the installed machine, and `address` an entry that needs no spilled register.
+    #[inline]
+    pub(crate) unsafe fn run_from(&mut self, address: u64) -> u64 {
+        self.context.resume = address;
+        // SAFETY: generated code ends in `leave`, which returns from this call as the ABI asks.
+        unsafe { enter(self) };
+        self.context.exit
+    }
+}
+
+#[unsafe(naked)]
+unsafe extern "C" fn enter(machine: *mut Machine) {
+    naked_asm!(
+        "push rbx; push rbp; push r12; push r13; push r14; push r15",
+        "mov [rdi + {host_stack}], rsp",
+        ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
+        "movaps xmm\\n, [rdi + {xmm} + 16 * \\n]",
+        ".endr",
+        "push [rdi + {flags}]; popfq",
+        "mov rax, [rdi + {gpr}]; mov rcx, [rdi + {gpr} + 8]; mov rdx, [rdi + {gpr} + 16]",
+        "mov rbx, [rdi + {gpr} + 24]; mov rsp, [rdi + {gpr} + 32]; mov rbp, [rdi + {gpr} + 40]",
+        "mov rsi, [rdi + {gpr} + 48]",
+        ".irp n, 8,9,10,11,12,13,14,15",
+        "mov r\\n, [rdi + {gpr} + 8 * \\n]",
+        ".endr",
+        "mov rdi, [rdi + {gpr} + 56]",
+        "jmp qword ptr gs:[{resume}]",
+        host_stack = const offset_of!(Context, host_stack),
+        xmm = const offset_of!(Context, xmm),
+        flags = const offset_of!(Context, registers.flags),
+        gpr = const offset_of!(Context, registers.gpr),
+        resume = const offset_of!(Context, resume),
+    )
+}
+
+/// Pushes nothing on the guest's stack, whose red zone is in use.
+#[unsafe(naked)]
+unsafe extern "C" fn leave() {
+    naked_asm!(
+        "mov gs:[{gpr} + 56], rdi",
+        "mov rdi, gs:[{this}]",
+        "mov [rdi + {gpr}], rax; mov [rdi + {gpr} + 8], rcx; mov [rdi + {gpr} + 16], rdx",
+        "mov [rdi + {gpr} + 24], rbx; mov [rdi + {gpr} + 32], rsp; mov [rdi + {gpr} + 40], rbp",
+        "mov [rdi + {gpr} + 48], rsi",
+        ".irp n, 8,9,10,11,12,13,14,15",
+        "mov [rdi + {gpr} + 8 * \\n], r\\n",
+        ".endr",
+        "mov rsp, [rdi + {host_stack}]",
+        "pushfq; pop qword ptr [rdi + {flags}]; cld",
+        ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
+        "movaps [rdi + {xmm} + 16 * \\n], xmm\\n",
+        ".endr",
+        "pop r15; pop r14; pop r13; pop r12; pop rbp; pop rbx",
+        "ret",
+        this = const offset_of!(Machine, this),
+        host_stack = const offset_of!(Context, host_stack),
+        xmm = const offset_of!(Context, xmm),
+        flags = const offset_of!(Context, registers.flags),
+        gpr = const offset_of!(Context, registers.gpr),
+    )
+}

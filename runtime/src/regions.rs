@@ -1,0 +1,117 @@
+//! What the guest has mapped, kept in step with the kernel by the runtimes.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+use retake_trace_format::record::Mapping;
+use retake_trace_format::{Protection, Range};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Region {
+    pub protection: Protection,
+    pub shared: bool,
+    pub grows_down: bool,
+    /// The guest may have changed it at some time.
+    pub was_writable: bool,
+    pub file: Option<FileView>,
+    /// `MADV_DONTFORK`.
+    pub dropped_on_fork: bool,
+    /// `MADV_WIPEONFORK`.
+    pub wiped_on_fork: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FileView {
+    /// Tells files apart while recording.
+    pub identity: u64,
+    /// The address at which the file would begin. Unlike an offset, it survives a split.
+    pub origin: u64,
+}
+
+impl Region {
+    pub fn new(mapping: &Mapping, file: Option<FileView>) -> Self {
+        Self {
+            protection: mapping.protection,
+            shared: mapping.shared,
+            grows_down: mapping.grows_down,
+            was_writable: mapping.protection.writable(),
+            file,
+            dropped_on_fork: false,
+            wiped_on_fork: false,
+        }
+    }
+}
+
+/// Disjoint ranges of whole pages. Equal neighbours are merged.
+#[derive(Default)]
+pub struct Regions {
+    /// From each start to its end and region.
+    map: BTreeMap<u64, (u64, Region)>,
+}
+
+impl Regions {
+    pub fn at(&self, address: u64) -> Option<(Range, Region)> {
+        let (start, (end, region)) = self.map.range(..=address).next_back()?;
+        (address < *end).then_some((Range::between(*start, *end), *region))
+    }
+
+    /// The regions that overlap `range`, cut down to it.
+    pub fn within(&self, range: Range) -> impl Iterator<Item = (Range, Region)> + '_ {
+        let first = self.at(range.start).map_or(range.start, |(whole, _)| whole.start);
+        self.map
+            .range(first..range.end())
+            .map(move |(start, (end, region))| {
+                (Range::between(*start, *end).intersection(range), *region)
+            })
+            .filter(|(part, _)| !part.is_empty())
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (Range, Region)> + '_ {
+        self.within(Range::new(0, u64::MAX))
+    }
+
+    /// The start of `range`, up to its first unmapped page.
+    pub fn mapped_prefix(&self, range: Range) -> Range {
+        let end = self
+            .within(range)
+            .fold(range.start, |end, (part, _)| if part.start == end { part.end() } else { end });
+        Range::between(range.start, end)
+    }
+
+    /// If `address` is unmapped and a stack could grow over it: the whole gap, and the stack.
+    pub fn stack_gap(&self, address: u64) -> Option<(Range, Region)> {
+        let (start, (_, stack)) = self.map.range(address..).next()?;
+        let floor = self.map.range(..address).next_back().map_or(0, |(_, (end, _))| *end);
+        let gap = Range::between(floor, *start);
+        (stack.grows_down && gap.contains(address)).then_some((gap, *stack))
+    }
+
+    pub(crate) fn remove(&mut self, range: Range) -> Vec<(Range, Region)> {
+        let parts: Vec<_> = self.within(range).collect();
+        for (part, region) in &parts {
+            let (whole, _) = self.at(part.start).expect("the part came from a region");
+            self.map.remove(&whole.start);
+            for rest in
+                [Range::between(whole.start, part.start), Range::between(part.end(), whole.end())]
+            {
+                if !rest.is_empty() {
+                    self.map.insert(rest.start, (rest.end(), *region));
+                }
+            }
+        }
+        parts
+    }
+
+    /// `range` must be free.
+    pub(crate) fn insert(&mut self, range: Range, region: Region) {
+        if range.is_empty() {
+            return;
+        }
+        let equal = |address| self.at(address).filter(|(_, other)| *other == region);
+        let (below, above) = (equal(range.start.wrapping_sub(1)), equal(range.end()));
+        if let Some((above, _)) = above {
+            self.map.remove(&above.start);
+        }
+        let start = below.map_or(range.start, |(below, _)| below.start);
+        self.map.insert(start, (above.map_or(range.end(), |(above, _)| above.end()), region));
+    }
+}

@@ -1,0 +1,192 @@
+//! The few instructions that the translator emits itself.
+//!
+//! They are encoded by hand because a general encoder builds its tables at first use, in every
+//! process that is recorded.
+
+use crate::Buffer;
+use crate::context::Slot;
+use retake_trace_format::Gpr;
+
+const GS: u8 = 0x65;
+
+/// A condition, numbered as `jcc` encodes it.
+#[derive(Clone, Copy)]
+pub struct Condition(pub u8);
+
+impl Condition {
+    pub const EQUAL: Self = Self(4);
+    pub const NOT_EQUAL: Self = Self(5);
+}
+
+/// The opcodes of `op reg, r/m` or `op r/m, reg` that are used with a slot.
+#[derive(Clone, Copy)]
+pub enum SlotOp {
+    AddToSlot = 0x01,
+    AddToRegister = 0x03,
+    SubtractFromSlot = 0x29,
+    SubtractFromRegister = 0x2b,
+    Compare = 0x3b,
+    Store = 0x89,
+    Load = 0x8b,
+}
+
+/// The opcodes of the branches with an 8-bit displacement that are used.
+#[derive(Clone, Copy)]
+pub enum Short {
+    Equal = 0x74,
+    NotEqual = 0x75,
+    BelowOrEqual = 0x76,
+    RcxZero = 0xe3,
+    Always = 0xeb,
+}
+
+/// A short forward branch that waits for [`Buffer::land`].
+#[must_use]
+pub struct Pending(usize);
+
+fn rex_w(reg: u8, index: u8, base: u8) -> u8 {
+    0x48 | (reg >> 3) << 2 | (index >> 3) << 1 | base >> 3
+}
+
+impl Buffer<'_> {
+    #[inline]
+    pub(crate) fn put(&mut self, bytes: &[u8]) {
+        self.bytes[self.used..self.used + bytes.len()].copy_from_slice(bytes);
+        self.used += bytes.len();
+    }
+
+    /// Skips to where `offset` more bytes reach a multiple of `boundary`. Nothing runs the gap.
+    pub(crate) fn align(&mut self, boundary: u64, offset: u64) {
+        self.used += ((self.here() + offset).wrapping_neg() % boundary) as usize;
+    }
+
+    #[inline]
+    fn on_slot(&mut self, opcode: u8, reg: u8, slot: Slot) {
+        self.put(&[GS, rex_w(reg, 0, 0), opcode, (reg & 7) << 3 | 4, 0x25]);
+        self.put(&slot.0.to_le_bytes());
+    }
+
+    #[inline]
+    pub(crate) fn with_slot(&mut self, op: SlotOp, register: Gpr, slot: Slot) {
+        self.on_slot(op as u8, register as u8, slot);
+    }
+
+    pub(crate) fn store(&mut self, slot: Slot, register: Gpr) {
+        self.with_slot(SlotOp::Store, register, slot);
+    }
+
+    pub(crate) fn load(&mut self, register: Gpr, slot: Slot) {
+        self.with_slot(SlotOp::Load, register, slot);
+    }
+
+    /// `value` is sign-extended, so it must be below 2^31.
+    pub(crate) fn store_constant(&mut self, slot: Slot, value: u32) {
+        self.on_slot(0xc7, 0, slot);
+        self.put(&value.to_le_bytes());
+    }
+
+    pub(crate) fn decrement(&mut self, slot: Slot) {
+        self.on_slot(0xff, 1, slot);
+    }
+
+    pub(crate) fn compare_with_zero(&mut self, slot: Slot) {
+        self.on_slot(0x83, 7, slot);
+        self.put(&[0]);
+    }
+
+    pub(crate) fn jump_through(&mut self, slot: Slot) {
+        self.on_slot(0xff, 4, slot);
+    }
+
+    /// Always ten bytes.
+    pub(crate) fn load_constant(&mut self, register: Gpr, value: u64) {
+        self.put(&[rex_w(0, 0, register as u8), 0xb8 | register as u8 & 7]);
+        self.put(&value.to_le_bytes());
+    }
+
+    pub(crate) fn copy(&mut self, to: Gpr, from: Gpr) {
+        let (to, from) = (to as u8, from as u8);
+        self.put(&[rex_w(to, 0, from), 0x8b, 0xc0 | (to & 7) << 3 | from & 7]);
+    }
+
+    /// `lea to, [to + other]`, which leaves the flags alone. `to` is neither rbp nor r13.
+    pub(crate) fn add_quietly(&mut self, to: Gpr, other: Gpr) {
+        let (to, other) = (to as u8, other as u8);
+        self.put(&[rex_w(to, other, to), 0x8d, (to & 7) << 3 | 4, (other & 7) << 3 | to & 7]);
+    }
+
+    /// `opcode register, [base + index * scale + displacement]`, 64 bits wide.
+    pub(crate) fn with_address(
+        &mut self,
+        opcode: u8,
+        register: Gpr,
+        base: Option<Gpr>,
+        index: Option<(Gpr, u32)>,
+        displacement: i32,
+    ) {
+        let register = register as u8;
+        let (index, scale) = index.map_or((4, 1), |(index, scale)| (index as u8, scale));
+        let (mode, base) = base.map_or((0x00, 5), |base| (0x80, base as u8));
+        let sib = (scale.trailing_zeros() as u8) << 6 | (index & 7) << 3 | base & 7;
+        self.put(&[rex_w(register, index, base), opcode, mode | (register & 7) << 3 | 4, sib]);
+        self.put(&displacement.to_le_bytes());
+    }
+
+    /// Parks the arithmetic flags in rax, and rax in the second spill slot.
+    pub(crate) fn save_flags(&mut self) {
+        self.store(Slot::SECOND_SPILL, Gpr::Rax);
+        self.put(&[0x9f, 0x0f, 0x90, 0xc0]); // lahf; seto al
+    }
+
+    pub(crate) fn restore_flags(&mut self) {
+        self.put(&[0x04, 0x7f, 0x9e]); // add al, 127, which overflows if al is 1; sahf
+        self.load(Gpr::Rax, Slot::SECOND_SPILL);
+    }
+
+    /// Returns the address of the displacement.
+    fn displacement_to(&mut self, target: u64) -> u64 {
+        let site = self.here();
+        self.put(&(target.wrapping_sub(site + 4) as u32).to_le_bytes());
+        site
+    }
+
+    pub(crate) fn jump(&mut self, target: u64) -> u64 {
+        self.put(&[0xe9]);
+        self.displacement_to(target)
+    }
+
+    pub(crate) fn jump_if(&mut self, condition: Condition, target: u64) -> u64 {
+        self.put(&[0x0f, 0x80 | condition.0]);
+        self.displacement_to(target)
+    }
+
+    pub(crate) fn jump_back(&mut self, kind: Short, target: u64) {
+        let distance = target.wrapping_sub(self.here() + 2);
+        self.put(&[kind as u8, distance as u8]);
+    }
+
+    pub(crate) fn skip(&mut self, kind: Short) -> Pending {
+        self.put(&[kind as u8, 0]);
+        Pending(self.used)
+    }
+
+    pub(crate) fn land(&mut self, Pending(from): Pending) {
+        let distance =
+            i8::try_from(self.used - from).expect("a short branch spans a fixed sequence");
+        self.bytes[from - 1] = distance as u8;
+    }
+
+    /// Pushes a word that [`Buffer::supply`] will place. Two pushes of half a word each would
+    /// stall the load that pops it.
+    pub(crate) fn push_literal(&mut self) -> Pending {
+        self.put(&[0xff, 0x35, 0, 0, 0, 0]);
+        Pending(self.used)
+    }
+
+    pub(crate) fn supply(&mut self, Pending(from): Pending, value: u64) {
+        self.align(8, 0);
+        let distance = (self.used - from) as u32;
+        self.bytes[from - 4..from].copy_from_slice(&distance.to_le_bytes());
+        self.put(&value.to_le_bytes());
+    }
+}

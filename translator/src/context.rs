@@ -1,0 +1,57 @@
+//! The per-task state that generated code reaches through gs.
+
+use core::mem::offset_of;
+use retake_trace_format::Registers;
+
+/// One counter would serialise every branch on its own store, so the target picks among these.
+pub const BRANCH_COUNTERS: usize = 16;
+/// The counter for iterations of `rep` instructions follows them.
+pub const REP_COUNTER: usize = BRANCH_COUNTERS;
+pub const COUNTERS: usize = BRANCH_COUNTERS + 1;
+
+#[derive(Clone, Debug, Default)]
+#[repr(C, align(64))]
+pub struct Context {
+    /// Each tick takes one from a counter, and the task polls when one reaches zero. All are
+    /// at least 1 while generated code runs.
+    pub counters: [u64; COUNTERS],
+    pub spill: [u64; 2],
+    /// The iterations of the running `rep` instruction that were held back from rcx.
+    pub rep_excess: u64,
+    pub stop_pc: u64,
+    /// Generated code leaves by storing the exit's number here and jumping to `leave`.
+    pub exit: u64,
+    pub leave: u64,
+    /// Where the runtime enters generated code.
+    pub resume: u64,
+    /// The runtime's stack pointer while generated code runs.
+    pub host_stack: u64,
+    /// The guest's registers while the runtime runs. The segment bases are always current.
+    pub registers: Registers,
+    /// Likewise. The runtime uses no other vector state, so the rest stays in the processor.
+    pub xmm: [u128; 16],
+}
+
+/// The counter that branches to `pc` draw on.
+pub const fn counter_for(pc: u64) -> usize {
+    (pc ^ pc >> 4 ^ pc >> 8) as usize % BRANCH_COUNTERS
+}
+
+/// A word of the context, by its offset from gs.
+#[derive(Clone, Copy)]
+pub(crate) struct Slot(pub u32);
+
+impl Slot {
+    pub const REP_EXCESS: Self = Self(offset_of!(Context, rep_excess) as u32);
+    pub const STOP_PC: Self = Self(offset_of!(Context, stop_pc) as u32);
+    pub const EXIT: Self = Self(offset_of!(Context, exit) as u32);
+    pub const LEAVE: Self = Self(offset_of!(Context, leave) as u32);
+    pub const PC: Self = Self(offset_of!(Context, registers.pc) as u32);
+    pub const GS_BASE: Self = Self(offset_of!(Context, registers.gs_base) as u32);
+    pub const FIRST_SPILL: Self = Self(offset_of!(Context, spill) as u32);
+    pub const SECOND_SPILL: Self = Self(Self::FIRST_SPILL.0 + 8);
+
+    pub const fn counter(index: usize) -> Self {
+        Self((offset_of!(Context, counters) + 8 * index) as u32)
+    }
+}

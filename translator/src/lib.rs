@@ -1,0 +1,90 @@
+//! Turns guest machine code into host code that does the same and keeps a clock.
+//!
+//! Bytes go in and bytes come out: this crate runs nothing and does no I/O.
+//!
+//! A task's clock ticks at every taken direct jump or call whose target is not above the
+//! instruction itself, at every indirect jump, indirect call and return, and after every
+//! iteration of a `rep` instruction. The runtimes add system calls and signals. That rule is
+//! part of the trace format; nothing else here is, and no choice here may change a position.
+//!
+//! The tick of a branch is counted where it lands, by the target block's [`Entry`]. That block
+//! knows from its own bytes whether the flags are live, so no translation depends on another's
+//! code. Generated code never leaves a general register changed, so a fault has exact state.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+mod analysis;
+mod assembler;
+mod block;
+pub mod context;
+mod features;
+mod operand;
+mod output;
+pub mod special;
+
+pub use block::Translator;
+pub use output::{Block, Buffer, Exit, ExitKind, Output, Repair, Span};
+
+use retake_trace_format::cpu::Features;
+
+/// A block covers at most this many guest bytes.
+pub const MAX_GUEST_BYTES: usize = 384;
+/// A block needs at most this much room in each of the two buffers.
+pub const MAX_HOST_BYTES: usize = 32 << 10;
+/// The table for indirect branches has a slot for each value of a target's low 16 bits.
+pub const TABLE_SLOTS: usize = 1 << 16;
+/// An indirect entry that is not the wanted one jumps on, through a 32-bit displacement this
+/// far into it, to the next entry of the same slot.
+pub const CHAIN_OFFSET: u64 = 17;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavour {
+    Plain,
+    /// Leaves before the instruction at [`context::Context::stop_pc`], and clobbers no flags.
+    Stepping,
+}
+
+/// How control arrives at a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// By falling through or branching forwards.
+    Plain,
+    /// By a direct branch that ticks.
+    Ticking,
+    /// Through the table, with the target in r11, and r11 and rcx spilled.
+    Indirect,
+}
+
+/// What may run without a word to the runtime. The cache must be emptied when this changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Policy {
+    /// Instructions of other features leave with [`ExitKind::Needs`].
+    pub features: Features,
+    /// Otherwise, instructions that differ between processors leave with
+    /// [`ExitKind::NeedsThisProcessor`].
+    pub this_processor: bool,
+    /// Otherwise, `rcpps` and its kin leave with [`ExitKind::After`].
+    pub estimates: bool,
+    /// Otherwise, `pause` leaves with [`ExitKind::Paused`].
+    pub spinning: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub pc: u64,
+    /// The executable bytes from `pc` on.
+    pub code: &'a [u8],
+    pub entry: Entry,
+    pub flavour: Flavour,
+    /// The bytes can change without a system call. The block then compares them on each entry,
+    /// and ends after its first store, which makes self-modifying code exact without a log.
+    pub guarded: bool,
+    pub policy: Policy,
+}
+
+/// The first instruction runs past the end of the executable bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Truncated;

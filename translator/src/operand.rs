@@ -1,0 +1,217 @@
+//! Memory operands that cannot be copied: those relative to rip, which has moved, and those
+//! relative to gs, which the runtime has taken.
+
+use crate::Buffer;
+use crate::context::Slot;
+use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
+use retake_trace_format::Gpr;
+
+const FS_PREFIX: u8 = 0x64;
+const GS_PREFIX: u8 = 0x65;
+const ADDRESS_SIZE_PREFIX: u8 = 0x67;
+const LEA: u8 = 0x8d;
+const LOAD: u8 = 0x8b;
+
+pub fn gpr(register: Register) -> Gpr {
+    Gpr::ALL[register.full_register().number() % 16]
+}
+
+fn has_operand(instruction: &Instruction, kind: OpKind) -> bool {
+    (0..instruction.op_count()).any(|operand| instruction.op_kind(operand) == kind)
+}
+
+fn reads_through_gs(instruction: &Instruction) -> bool {
+    instruction.segment_prefix() == Register::GS
+        && has_operand(instruction, OpKind::Memory)
+        && !matches!(instruction.mnemonic(), Mnemonic::Lea | Mnemonic::Nop)
+}
+
+/// Uses of gs whose address is not one ModRM operand with general registers.
+pub fn is_unsupported_use_of_gs(instruction: &Instruction) -> bool {
+    use OpKind::{MemorySegEDI, MemorySegESI, MemorySegRDI, MemorySegRSI};
+    instruction.segment_prefix() == Register::GS
+        && (instruction.is_vsib()
+            || instruction.mnemonic() == Mnemonic::Xlatb
+            || [MemorySegRSI, MemorySegESI, MemorySegRDI, MemorySegEDI]
+                .into_iter()
+                .any(|kind| has_operand(instruction, kind))
+            || is_moffs(instruction.code()))
+}
+
+fn is_moffs(code: Code) -> bool {
+    use Code::*;
+    matches!(
+        code,
+        Mov_AL_moffs8
+            | Mov_AX_moffs16
+            | Mov_EAX_moffs32
+            | Mov_RAX_moffs64
+            | Mov_moffs8_AL
+            | Mov_moffs16_AX
+            | Mov_moffs32_EAX
+            | Mov_moffs64_RAX
+    )
+}
+
+#[inline]
+pub fn needs_rewriting(instruction: &Instruction) -> bool {
+    instruction.is_ip_rel_memory_operand() || reads_through_gs(instruction)
+}
+
+/// Emits `instruction`, whose encoding is `bytes`, with its operand rewritten. Returns the
+/// register that is in the first spill slot if it faults.
+pub fn rewrite(out: &mut Buffer, instruction: &Instruction, bytes: &[u8]) -> Option<Gpr> {
+    if reads_through_gs(instruction) {
+        let scratch = unused_register(instruction);
+        out.store(Slot::FIRST_SPILL, scratch);
+        address_through_gs(out, instruction, scratch);
+        reencode(out, bytes, Place::At(scratch), &[GS_PREFIX, ADDRESS_SIZE_PREFIX]);
+        out.load(scratch, Slot::FIRST_SPILL);
+        return Some(scratch);
+    }
+    let address = instruction.ip_rel_memory_address();
+    let first = instruction.op0_register();
+    if instruction.code() == Code::Lea_r64_m {
+        out.load_constant(gpr(first), address);
+        return None;
+    }
+    if let (Ok(address), true) = (i32::try_from(address), bytes.len() < 15) {
+        reencode(out, bytes, Place::Absolute(address), &[]);
+        return None;
+    }
+    // A load can borrow its own destination, which then needs saving only for a fault's sake.
+    let is_load = matches!(instruction.code(), Code::Mov_r64_rm64 | Code::Mov_r32_rm32)
+        && gpr(first) != Gpr::Rsp;
+    let scratch = if is_load { gpr(first) } else { unused_register(instruction) };
+    out.store(Slot::FIRST_SPILL, scratch);
+    out.load_constant(scratch, address);
+    reencode(out, bytes, Place::At(scratch), &[]);
+    if !is_load {
+        out.load(scratch, Slot::FIRST_SPILL);
+    }
+    Some(scratch)
+}
+
+/// Loads an indirect branch's target into r11, which is already spilled.
+pub fn load_target(out: &mut Buffer, instruction: &Instruction) {
+    if instruction.op0_kind() == OpKind::Register {
+        return out.copy(Gpr::R11, gpr(instruction.op0_register()));
+    }
+    let segment: &[u8] =
+        if instruction.segment_prefix() == Register::FS { &[FS_PREFIX] } else { &[] };
+    if reads_through_gs(instruction) {
+        address_through_gs(out, instruction, Gpr::R11);
+    } else if !instruction.is_ip_rel_memory_operand() {
+        out.put(segment);
+        return with_operand(out, LOAD, Gpr::R11, instruction);
+    } else {
+        out.load_constant(Gpr::R11, instruction.ip_rel_memory_address());
+    }
+    out.put(segment);
+    out.put(&[0x4d, LOAD, 0x1b]); // mov r11, [r11]
+}
+
+/// `opcode register, operand`, for an operand that is not relative to rip.
+fn with_operand(out: &mut Buffer, opcode: u8, register: Gpr, instruction: &Instruction) {
+    let (base, index) = (instruction.memory_base(), instruction.memory_index());
+    let absolute = base == Register::None && index == Register::None;
+    if base.is_gpr32() || index.is_gpr32() || (absolute && instruction.memory_displ_size() == 4) {
+        out.put(&[ADDRESS_SIZE_PREFIX]);
+    }
+    out.with_address(
+        opcode,
+        register,
+        base.is_gpr().then(|| gpr(base)),
+        index.is_gpr().then(|| (gpr(index), instruction.memory_index_scale())),
+        instruction.memory_displacement32() as i32,
+    );
+}
+
+/// Puts the operand's address, with the guest's gs base added, in `to`, which is not rcx.
+fn address_through_gs(out: &mut Buffer, instruction: &Instruction, to: Gpr) {
+    if instruction.is_ip_rel_memory_operand() {
+        out.load_constant(to, instruction.ip_rel_memory_address());
+    } else {
+        with_operand(out, LEA, to, instruction);
+    }
+    out.store(Slot::SECOND_SPILL, Gpr::Rcx);
+    out.load(Gpr::Rcx, Slot::GS_BASE);
+    out.add_quietly(to, Gpr::Rcx);
+    out.load(Gpr::Rcx, Slot::SECOND_SPILL);
+}
+
+/// An instruction with a memory operand names at most two general registers. None uses rsi or
+/// rdi implicitly, and the one that uses rbx, `cmpxchg16b`, names none.
+fn unused_register(instruction: &Instruction) -> Gpr {
+    let is_named = |candidate: Gpr| {
+        (0..instruction.op_count()).any(|operand| {
+            let register = instruction.op_register(operand);
+            register.is_gpr() && gpr(register) == candidate
+        })
+    };
+    [Gpr::Rsi, Gpr::Rdi].into_iter().find(|candidate| !is_named(*candidate)).unwrap_or(Gpr::Rbx)
+}
+
+enum Place {
+    At(Gpr),
+    Absolute(i32),
+}
+
+/// Copies an instruction, with its ModRM operand replaced and the `dropped` prefixes left out.
+fn reencode(out: &mut Buffer, bytes: &[u8], place: Place, dropped: &[u8]) {
+    let is_rex = |byte: u8| byte & 0xf0 == 0x40;
+    let is_prefix = |byte: u8| {
+        is_rex(byte) || matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3)
+    };
+    let (prefixes, rest) =
+        bytes.split_at(bytes.iter().take_while(|byte| is_prefix(**byte)).count());
+    for prefix in prefixes.iter().filter(|byte| !is_rex(**byte) && !dropped.contains(byte)) {
+        out.put(&[*prefix]);
+    }
+
+    // The operand's registers are extended by the X and B bits of whichever prefix has them.
+    // Only a plain load is ever given a high register, so only REX needs to set B.
+    let high = u8::from(matches!(place, Place::At(base) if base as u8 >= 8));
+    match prefixes.last() {
+        Some(rex) if is_rex(*rex) => out.put(&[rex & !3 | high]),
+        _ => debug_assert_eq!(high, 0),
+    }
+    let (opcode_length, has_inverted_bits) = match *rest {
+        [0xc5, ..] => (3, false),
+        [0xc4, ..] => (4, true),
+        [0x8f, map, ..] if map & 0x1f >= 8 => (4, true),
+        [0x62, ..] => (5, true),
+        [0x0f, 0x38 | 0x3a, ..] => (3, false),
+        [0x0f, ..] => (2, false),
+        _ => (1, false),
+    };
+    if has_inverted_bits {
+        out.put(&[rest[0], rest[1] | 0x60]);
+        out.put(&rest[2..opcode_length]);
+    } else {
+        out.put(&rest[..opcode_length]);
+    }
+
+    let modrm = rest[opcode_length];
+    let reg = modrm & 0x38;
+    match place {
+        Place::Absolute(address) => {
+            out.put(&[reg | 4, 0x25]);
+            out.put(&address.to_le_bytes());
+        }
+        Place::At(base) => match base as u8 & 7 {
+            4 => out.put(&[reg | 4, 0x24]),
+            5 => out.put(&[0x40 | reg | 5, 0]),
+            low => out.put(&[reg | low]),
+        },
+    }
+
+    let has_sib = modrm & 7 == 4;
+    let base = if has_sib { rest[opcode_length + 1] } else { modrm } & 7;
+    let displacement = match modrm >> 6 {
+        0 if base != 5 => 0,
+        1 => 1,
+        _ => 4,
+    };
+    out.put(&rest[opcode_length + 1 + usize::from(has_sib) + displacement..]);
+}

@@ -1,0 +1,101 @@
+//! What a translation produces.
+
+use alloc::vec::Vec;
+use retake_trace_format::Gpr;
+use retake_trace_format::cpu::Feature;
+
+/// Room for host code that will run at `address`.
+#[derive(Debug)]
+pub struct Buffer<'a> {
+    pub(crate) bytes: &'a mut [u8],
+    pub(crate) address: u64,
+    pub(crate) used: usize,
+}
+
+impl<'a> Buffer<'a> {
+    pub fn new(bytes: &'a mut [u8], address: u64) -> Self {
+        Self { bytes, address, used: 0 }
+    }
+
+    /// The address of the next byte.
+    pub fn here(&self) -> u64 {
+        self.address + self.used as u64
+    }
+}
+
+/// Where a translation goes. Both buffers lie within 2 GiB above `base`.
+#[derive(Debug)]
+pub struct Output<'a> {
+    /// The code cache's first address, from which 32-bit offsets count.
+    pub base: u64,
+    /// The table for indirect branches, which is aligned to its own size.
+    pub table: u64,
+    pub hot: Buffer<'a>,
+    /// The stubs that leave for the runtime, kept apart so that they take no instruction cache.
+    pub cold: Buffer<'a>,
+    /// An exit's number is its index here.
+    pub exits: &'a mut Vec<Exit>,
+    /// In rising order of host address.
+    pub spans: &'a mut Vec<Span>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Block {
+    /// The entry that was asked for.
+    pub entry: u64,
+    /// The entry that does not tick, which every block has.
+    pub body: u64,
+    pub guest_length: u32,
+}
+
+/// A way out of generated code. The guest's registers are whole, and `pc` is its next instruction.
+#[derive(Clone, Copy, Debug)]
+pub struct Exit {
+    pub pc: u64,
+    /// For a branch, the offset of the 32-bit displacement that can be pointed at its target.
+    pub site: u32,
+    pub kind: ExitKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ExitKind {
+    Branch,
+    /// A direct branch whose tick is still to be counted.
+    TickingBranch,
+    /// The same for an indirect one. Its target is in the context's `pc`.
+    IndirectBranch,
+    /// A counter ran out.
+    Poll,
+    Syscall,
+    /// The instruction at `pc` is [`crate::special::Special`], and has not run.
+    Special,
+    /// The instruction at `pc` has run, and its result needs correcting.
+    After,
+    Needs(Feature),
+    NeedsThisProcessor,
+    /// A `pause` has run.
+    Paused,
+    /// A guarded block's bytes have changed.
+    Stale,
+    /// The stepping flavour reached its stop.
+    Arrived,
+}
+
+/// Maps a fault in host code, from `host` up to the next span, back to the guest.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub pc: u64,
+    pub host: u32,
+    pub repair: Repair,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Repair {
+    /// A copy of the guest's bytes: `pc` advances as the host address does.
+    Copied,
+    /// One instruction, for which these registers are in the two spill slots.
+    Spilled(Option<Gpr>, Option<Gpr>),
+    /// A `rep` instruction. Its counter was charged for the iterations that are still in rcx,
+    /// and more may have been held back.
+    Rep,
+}
