@@ -94,6 +94,7 @@ pub fn is_trace(folder: &Path) -> bool {
     };
     let has_shape = || {
         only_names(folder, &|name| [INDEX, END, PENDING_END, LOGS, FILES].contains(&name))
+            && [INDEX, END, PENDING_END].iter().all(|name| !folder.join(name).is_dir())
             && only_names(&folder.join(LOGS), &is_log)
             && only_names(&folder.join(FILES), &is_snapshot)
     };

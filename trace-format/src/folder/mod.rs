@@ -9,6 +9,8 @@ mod peek;
 mod schedule;
 mod section;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 mod trace;
 mod verify;
 mod writer;

@@ -90,6 +90,11 @@ impl Trace {
         })
     }
 
+    /// Reads the header alone, which is quick however long the recording was.
+    pub fn read_header(folder: &Path) -> Result<Header, TraceError> {
+        first_section(&mut Reader::open(&folder.join(layout::INDEX))?)
+    }
+
     pub fn folder(&self) -> &Path {
         &self.folder
     }
@@ -212,10 +217,7 @@ struct Index {
 impl Index {
     fn read(path: &Path) -> Result<Self, TraceError> {
         let mut reader = Reader::open(path)?;
-        if reader.advance()? != Some(kind::HEADER) {
-            return Err(reader.damaged("the header is missing or incomplete"));
-        }
-        let (header, length) = (reader.decode()?, reader.length());
+        let (header, length) = (first_section(&mut reader)?, reader.length());
         let mut index = Self { header, entries: Vec::new(), closed: false, length };
         while let Some(kind) = reader.advance()? {
             match kind {
@@ -227,6 +229,13 @@ impl Index {
         }
         Ok(index)
     }
+}
+
+fn first_section(reader: &mut Reader) -> Result<Header, TraceError> {
+    if reader.advance()? != Some(kind::HEADER) {
+        return Err(reader.damaged("the header is missing or incomplete"));
+    }
+    reader.decode()
 }
 
 fn check_folder(folder: &Path) -> Result<(), TraceError> {
