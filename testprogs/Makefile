@@ -12,4 +12,8 @@ all: $(PROGRAMS)
 %: $(SOURCES)%.cc $(wildcard $(SOURCES)*.h)
 	$(CXX) $(FLAGS) $< -o $@ $(MARKED_FLAGS)
 
-.PHONY: all
+# Gives the benchmark an output that depends on everything built.
+checksums: $(PROGRAMS)
+	cksum $^
+
+.PHONY: all checksums

@@ -29,6 +29,10 @@
 
 #include "check.h"
 
+#ifndef W_EXITCODE /* musl lacks it. */
+#define W_EXITCODE(status, signal) ((status) << 8 | (signal))
+#endif
+
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 #define REGISTERS(context) (((ucontext_t *)(context))->uc_mcontext.gregs)
 #define ASSEMBLY(text) __asm__(".pushsection .text\n" text "\n.popsection")
