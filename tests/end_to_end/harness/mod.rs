@@ -1,0 +1,11 @@
+//! What the tests share: private folders, supervised commands and the round trip.
+
+mod job;
+mod pty;
+mod round_trip;
+mod sandbox;
+
+pub use job::{Ending, Job, Outcome, Run, wait_until};
+pub use pty::Shell;
+pub use round_trip::{Build, assert_replays, testprogs};
+pub use sandbox::{NOBODY, Sandbox, files_under, is_root};

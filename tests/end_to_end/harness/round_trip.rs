@@ -1,0 +1,98 @@
+//! Builds a program of `testprogs/`, then runs, records and replays it.
+
+use super::{Ending, Outcome, Run, Sandbox};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+#[derive(Clone, Copy)]
+pub enum Build {
+    Pie,
+    NoPie,
+    Static,
+    StaticPie,
+    Musl,
+    Unoptimised,
+}
+
+impl Build {
+    fn flags(self) -> &'static [&'static str] {
+        match self {
+            Self::Pie => &["-fPIE", "-pie"],
+            Self::NoPie => &["-fno-pie", "-no-pie"],
+            Self::Static | Self::Musl => &["-static"],
+            Self::StaticPie => &["-fPIE", "-static-pie"],
+            Self::Unoptimised => &["-O0"],
+        }
+    }
+}
+
+pub fn testprogs() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../testprogs")
+}
+
+/// The words after `key:` in a comment on a line of its own.
+fn marker(source: &str, key: &str) -> Vec<String> {
+    let text = fs::read_to_string(testprogs().join(source)).unwrap();
+    let value = text.lines().find_map(|line| {
+        let comment = line.strip_prefix("/* ").and_then(|rest| rest.strip_suffix(" */"));
+        comment.or(line.strip_prefix("# "))?.strip_prefix(key)?.strip_prefix(':')
+    });
+    value.unwrap_or_default().split_whitespace().map(String::from).collect()
+}
+
+fn expected_ending(source: &str) -> Ending {
+    match marker(source, "expect").as_slice() {
+        [] => Ending::Status(0),
+        [kind, number] if kind == "status" => Ending::Status(number.parse().unwrap()),
+        [kind, number] if kind == "signal" => Ending::Signal(number.parse().unwrap()),
+        words => panic!("{source}: {words:?} should be `status N` or `signal N`"),
+    }
+}
+
+impl Sandbox {
+    /// Builds `testprogs/<source>`, and returns the command that runs it.
+    #[track_caller]
+    pub fn build(&self, source: &str, build: Build) -> String {
+        let (name, extension) = source.split_once('.').unwrap();
+        let (source_path, program) = (testprogs().join(source), format!("./{name}"));
+        let compiler = match (extension, build) {
+            ("sh", _) => {
+                self.copy(source_path, name);
+                return program;
+            }
+            (_, Build::Musl) => "musl-gcc",
+            ("cc", _) => "g++",
+            _ => "gcc",
+        };
+        let mut command = self.command(compiler);
+        command.args(["-O2", "-g", "-pthread"]).args(build.flags()).arg(source_path);
+        command.args(["-o", name]).args(marker(source, "build")).run().exits(0);
+        program
+    }
+}
+
+fn rounds() -> usize {
+    env::var("RETAKE_TEST_ROUNDS").map_or(3, |text| {
+        let count = text.parse().ok().filter(|&count| count > 0);
+        count.expect("RETAKE_TEST_ROUNDS must be a positive number")
+    })
+}
+
+/// The program must end as its marker says, natively and when recorded, and each replay must
+/// repeat both streams of its recording.
+pub fn assert_replays(source: &str, build: Build) {
+    let sandbox = Sandbox::new();
+    let program = sandbox.build(source, build);
+    let expected = expected_ending(source);
+    sandbox.command(&program).run().ends(expected);
+    for round in 0..rounds() {
+        // The kernel treats files and pipes differently, and so may a recorder.
+        let run: fn(&mut Command) -> Outcome =
+            if round % 2 == 0 { Run::run } else { Run::run_into_pipes };
+        let recorded = run(&mut sandbox.record(&["-o", "trace", "--", &program])).ends(expected);
+        assert!(!recorded.stdout.is_empty(), "no output came through: {recorded}");
+        run(&mut sandbox.replay(&["run", "./trace"])).repeats(&recorded);
+        fs::remove_dir_all(sandbox.path("trace")).unwrap();
+    }
+}

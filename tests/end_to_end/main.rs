@@ -1,0 +1,15 @@
+//! Tests that drive the `record` and `replay` binaries as a user would.
+//!
+//! They form one binary, so that they link once and share one pool of test threads.
+
+mod harness;
+
+mod damage;
+mod descendants;
+mod inspect;
+mod programs;
+mod record;
+mod replay;
+mod store;
+mod terminal;
+mod unsupported;
