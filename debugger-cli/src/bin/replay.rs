@@ -1,0 +1,5 @@
+//! Replays and inspects traces.
+
+fn main() -> std::process::ExitCode {
+    retake::replay::main()
+}

@@ -1,0 +1,197 @@
+//! What `--json` prints. Scripts depend on it, so fields may be added, but none may be renamed,
+//! removed or given another meaning. That is why it shares no type with the trace format.
+
+use crate::{describe, text};
+use retake_trace_format::{Trace, index};
+use serde::Serialize;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+#[derive(Serialize)]
+pub struct Info {
+    path: String,
+    #[serde(flatten)]
+    summary: Summary,
+    processor: Processor,
+    processes: Vec<Process>,
+    files: Vec<File>,
+    notices: Vec<Notice>,
+}
+
+/// The part that `replay ls` shares.
+#[derive(Serialize)]
+pub struct Summary {
+    recorder_version: String,
+    command: Vec<String>,
+    working_directory: String,
+    labels: BTreeMap<String, String>,
+    /// In decimal. Many readers of JSON round a number of 64 bits.
+    seed: String,
+    started: String,
+    duration_seconds: Option<f64>,
+    cut_short: bool,
+    ending: Option<Ending>,
+    bytes: Bytes,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+enum Ending {
+    Exited { status: i32 },
+    Signalled { signal: i32, signal_name: String, core_dumped: bool },
+    LetGo,
+}
+
+#[derive(Serialize)]
+struct Bytes {
+    total: u64,
+    index: u64,
+    logs: u64,
+    files: u64,
+}
+
+#[derive(Serialize)]
+struct Processor {
+    vendor: String,
+    signature: u32,
+    tied: bool,
+    needed_features: Vec<&'static str>,
+}
+
+#[derive(Serialize)]
+struct Process {
+    pid: u32,
+    parent_pid: Option<u32>,
+    /// An index into `processes`, since the kernel reuses process ids.
+    parent: Option<usize>,
+    execs: Vec<Exec>,
+    threads: Vec<Thread>,
+    ending: Option<Ending>,
+}
+
+#[derive(Serialize)]
+struct Exec {
+    executable: String,
+    arguments: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Thread {
+    tid: u32,
+}
+
+#[derive(Serialize)]
+struct File {
+    path: String,
+    offset: u64,
+    bytes: u64,
+    blake3: String,
+}
+
+#[derive(Serialize)]
+struct Notice {
+    kind: String,
+    pid: Option<u32>,
+    message: String,
+}
+
+impl Info {
+    pub fn of(trace: &Trace) -> Self {
+        let model = trace.header().processor;
+        let notice = |notice: &index::Notice| Notice {
+            kind: notice.kind.clone(),
+            pid: notice.pid,
+            message: notice.message.clone(),
+        };
+        Self {
+            path: absolute(trace.folder()),
+            summary: Summary::of(trace),
+            processor: Processor {
+                vendor: string(&model.vendor),
+                signature: model.signature,
+                tied: trace.is_tied_to_processor(),
+                needed_features: trace.needed_features().iter().map(|it| it.name()).collect(),
+            },
+            processes: trace.processes().iter().map(|it| Process::of(trace, it)).collect(),
+            files: files(trace),
+            notices: trace.notices().iter().map(notice).collect(),
+        }
+    }
+}
+
+impl Summary {
+    pub fn of(trace: &Trace) -> Self {
+        let (header, sizes) = (trace.header(), trace.sizes());
+        Self {
+            recorder_version: header.recorder.clone(),
+            command: strings(&header.command),
+            working_directory: string(&header.working_folder),
+            labels: header.labels.iter().cloned().collect(),
+            seed: header.seed.to_string(),
+            started: text::time(header.started),
+            duration_seconds: super::duration(trace).map(|nanoseconds| nanoseconds as f64 / 1e9),
+            cut_short: !trace.is_finished(),
+            ending: super::ending(trace).map(Ending::from),
+            bytes: Bytes {
+                total: sizes.total(),
+                index: sizes.index,
+                logs: sizes.logs,
+                files: sizes.snapshots,
+            },
+        }
+    }
+}
+
+impl Process {
+    fn of(trace: &Trace, process: &retake_trace_format::Process) -> Self {
+        let exec = |(executable, arguments)| Exec {
+            executable: string(executable),
+            arguments: strings(arguments),
+        };
+        Self {
+            pid: process.pid,
+            parent_pid: process.parent.map(|parent| trace.processes()[parent].pid),
+            parent: process.parent,
+            execs: super::execs(trace, process).map(exec).collect(),
+            threads: super::threads(trace, process).into_iter().map(|tid| Thread { tid }).collect(),
+            ending: process.ending.map(Ending::from),
+        }
+    }
+}
+
+impl From<index::Ending> for Ending {
+    fn from(ending: index::Ending) -> Self {
+        match ending {
+            index::Ending::Exited { status } => Self::Exited { status },
+            index::Ending::Signalled { signal, core_dumped } => {
+                Self::Signalled { signal, signal_name: describe::signal(signal), core_dumped }
+            }
+            index::Ending::LetGo => Self::LetGo,
+        }
+    }
+}
+
+/// Each once, however many processes mapped it.
+fn files(trace: &Trace) -> Vec<File> {
+    let distinct: BTreeMap<_, _> =
+        trace.files().iter().map(|it| ((&it.path, it.offset, it.hash), it.length)).collect();
+    let file = |((path, offset, hash), bytes): ((&Vec<u8>, u64, index::Hash), u64)| File {
+        path: string(path),
+        offset,
+        bytes,
+        blake3: hash.to_string(),
+    };
+    distinct.into_iter().map(file).collect()
+}
+
+pub fn absolute(path: &Path) -> String {
+    std::path::absolute(path).as_deref().unwrap_or(path).to_string_lossy().into()
+}
+
+fn string(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into()
+}
+
+fn strings(words: &[Vec<u8>]) -> Vec<String> {
+    words.iter().map(|word| string(word)).collect()
+}

@@ -1,0 +1,16 @@
+//! The `record` and `replay` commands of the Retake debugger.
+
+pub mod describe;
+mod events;
+mod info;
+mod list;
+pub mod messages;
+pub mod progress;
+mod remove;
+pub mod replay;
+pub mod run;
+pub mod status;
+pub mod store;
+pub mod text;
+
+pub use replay::RunOptions;

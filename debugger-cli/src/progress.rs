@@ -1,0 +1,81 @@
+//! A line on the terminal that shows how far long work has come.
+
+use crate::{messages, text};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+/// Work that is over sooner than this shows nothing.
+const DELAY: Duration = Duration::from_millis(300);
+const INTERVAL: Duration = Duration::from_millis(100);
+const ERASE_LINE: &str = "\r\x1b[K";
+
+/// There is one terminal, and a message must be able to take the line away.
+static ON_SCREEN: AtomicBool = AtomicBool::new(false);
+
+/// Dropping it clears the line.
+#[derive(Debug)]
+pub struct Progress {
+    label: String,
+    /// `None` when standard error is no terminal.
+    next_draw: Option<Instant>,
+}
+
+impl Progress {
+    pub fn new(label: impl Into<String>) -> Self {
+        let next_draw = messages::is_terminal().then(|| Instant::now() + DELAY);
+        Self { label: text::escaped(label.into()), next_draw }
+    }
+
+    pub fn set(&mut self, done: u64, total: u64) {
+        if self.next_draw.is_some() && self.is_due(Instant::now()) {
+            let (name, percent) = (messages::program_name(), percent(done, total));
+            ON_SCREEN.store(true, Ordering::Relaxed);
+            messages::write(&format!("{ERASE_LINE}{name}: {} {percent}%", self.label));
+        }
+    }
+
+    /// Takes the line away, to make room for output. It returns only after another quiet spell.
+    pub fn clear(&mut self) {
+        erase();
+        self.next_draw = self.next_draw.map(|_| Instant::now() + DELAY);
+    }
+
+    fn is_due(&mut self, now: Instant) -> bool {
+        let due = self.next_draw.is_some_and(|next| next <= now);
+        if due {
+            self.next_draw = Some(now + INTERVAL);
+        }
+        due
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        erase();
+    }
+}
+
+pub(crate) fn erase() {
+    if ON_SCREEN.swap(false, Ordering::Relaxed) {
+        messages::write(ERASE_LINE);
+    }
+}
+
+fn percent(done: u64, total: u64) -> u128 {
+    u128::from(done.min(total)) * 100 / u128::from(total.max(1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn draws_after_the_delay_and_then_at_intervals() {
+        let start = Instant::now();
+        let mut progress = Progress { label: String::new(), next_draw: Some(start + DELAY) };
+        let due =
+            [0, 299, 300, 399, 400].map(|ms| progress.is_due(start + Duration::from_millis(ms)));
+        assert_eq!(due, [false, false, true, false, true]);
+        assert_eq!([percent(0, 0), percent(9, 3), percent(u64::MAX / 2, u64::MAX)], [0, 100, 49]);
+    }
+}

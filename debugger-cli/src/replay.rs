@@ -1,0 +1,164 @@
+//! The command line of `replay`.
+
+use crate::status::{Failure, Status};
+use crate::{events, info, list, remove, run, store};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
+use clap_complete::Shell;
+use retake_trace_format::Trace;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+pub(crate) const TRACE_HELP: &str =
+    "A trace's path, or the name of a stored trace [default: the latest]";
+
+/// Replay and inspect the traces that `record` makes
+#[derive(Debug, Parser)]
+#[command(
+    name = "replay",
+    version,
+    after_help = "\
+Examples:
+  replay run                    Replay the latest trace
+  replay info crash.trace       Show what a trace holds
+  replay events --kind openat   List the files that the program opened
+  replay ls                     List the stored traces
+
+Exit status:
+  0  Success: a replay was exact, whatever the program's own status was
+  1  Another failure, such as output that cannot be written
+  2  The command line is wrong
+  3  The replay diverged from the recording
+  4  The trace is damaged, missing or from a later version
+  5  This machine cannot replay the trace
+
+Traces are stored in $RETAKE_DIR, else $XDG_DATA_HOME/retake, else ~/.local/share/retake."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Re-execute a recording, and regenerate its standard output and error
+    #[command(after_help = "\
+Examples:
+  replay run                        Replay the latest trace
+  replay run crash.trace -p 4242    Replay one process of a trace")]
+    Run(RunOptions),
+
+    /// Show the command, how it ended, its processes and threads, sizes and notices
+    #[command(after_help = "\
+Examples:
+  replay info
+  replay info --json crash.trace | jq '.processes[].pid'")]
+    Info {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+        #[arg(help = TRACE_HELP, value_hint = ValueHint::DirPath)]
+        trace: Option<PathBuf>,
+    },
+
+    /// List system calls, signals and other events, as `strace -f` would
+    #[command(after_help = "\
+Examples:
+  replay events -p 4242                 Everything that one process did
+  replay events --kind openat,execve    Two system calls, in all processes
+  replay events --kind signal,exit      Who was signalled, and how each ended
+  replay events | grep unfinished       The calls that never returned")]
+    Events(events::Options),
+
+    /// List traces, oldest first
+    #[command(after_help = "\
+Examples:
+  replay ls
+  replay ls --json ci-artifacts")]
+    Ls {
+        /// Print one JSON array
+        #[arg(long)]
+        json: bool,
+        /// A folder of traces [default: the store]
+        #[arg(value_hint = ValueHint::DirPath)]
+        folder: Option<PathBuf>,
+    },
+
+    /// Remove traces, and nothing that is not one
+    #[command(after_help = "\
+Examples:
+  replay rm crash.trace make-20260301-093000-k3f9x2
+  replay rm --all")]
+    Rm {
+        /// Remove every stored trace
+        #[arg(long, conflicts_with = "traces")]
+        all: bool,
+        /// A trace's path, or the name of a stored trace
+        #[arg(value_name = "TRACE", required_unless_present = "all")]
+        #[arg(value_hint = ValueHint::DirPath)]
+        traces: Vec<PathBuf>,
+    },
+
+    /// Print a shell's completion script
+    #[command(after_help = "\
+Examples:
+  source <(replay completions bash)
+  replay completions fish > ~/.config/fish/completions/replay.fish")]
+    Completions { shell: Shell },
+}
+
+#[derive(Clone, Debug, Default, Args)]
+pub struct RunOptions {
+    #[arg(help = TRACE_HELP, value_hint = ValueHint::DirPath)]
+    pub trace: Option<PathBuf>,
+    /// Replay only these processes
+    #[arg(short, long = "process", value_name = "PID", value_delimiter = ',')]
+    pub processes: Vec<u32>,
+}
+
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Run(options) => return run::run(&options),
+        Command::Info { json, trace } => {
+            print(|out| info::print(&store::open(trace.as_deref())?, json, out))
+        }
+        Command::Events(options) => print(|out| events::print(&options, out)),
+        Command::Ls { json, folder } => print(|out| list::print(folder.as_deref(), json, out)),
+        Command::Rm { all: true, .. } => store::traces().and_then(remove::remove),
+        Command::Rm { traces, .. } => {
+            remove::remove(traces.iter().map(|trace| store::resolve(trace)).collect())
+        }
+        Command::Completions { shell } => print(|out| {
+            // The generator panics if it cannot write, so it is given memory.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "replay", &mut script);
+            Ok(out.write_all(&script)?)
+        }),
+    };
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn print(body: impl FnOnce(&mut dyn Write) -> Result<(), Failure>) -> Result<(), Failure> {
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    body(&mut out)?;
+    Ok(out.flush()?)
+}
+
+/// Refuses a process id that the trace does not have.
+pub fn check_processes(trace: &Trace, pids: &[u32]) -> Result<(), Failure> {
+    check_ids("process", pids, |pid| trace.processes().iter().any(|process| process.pid == pid))
+}
+
+pub(crate) fn check_ids(
+    what: &str,
+    ids: &[u32],
+    exists: impl Fn(u32) -> bool,
+) -> Result<(), Failure> {
+    match ids.iter().find(|id| !exists(**id)) {
+        Some(id) => {
+            let message = format!("the trace has no {what} {id}; `replay info` lists them");
+            Err(Failure::new(Status::Usage, message))
+        }
+        None => Ok(()),
+    }
+}
