@@ -98,8 +98,9 @@ impl Translator {
                     !(request.guarded && analysis::writes_memory(&mut self.info, &instruction))
                 }
                 Action::Branch => instruction.flow_control() == FlowControl::ConditionalBranch,
-                Action::Undefined => return Ok(code.len().min(15)),
-                Action::RunAndLeave(_) | Action::Leave(_) => false,
+                // Any byte that an instruction could reach may make it a valid one.
+                Action::Undefined if instruction.is_invalid() => return Ok(code.len().min(15)),
+                Action::Undefined | Action::RunAndLeave(_) | Action::Leave(_) => false,
             };
             if !goes_on {
                 break;
@@ -284,6 +285,10 @@ impl Emitter<'_, '_> {
         match action {
             Action::Run => {
                 self.ordinary(instruction, bytes);
+                if instruction.flow_control() == FlowControl::Interrupt {
+                    // `int 4` traps with rip past itself, which must not be in the next span.
+                    self.out.hot.put(&[0x90]);
+                }
                 return true;
             }
             Action::Branch => return self.branch(instruction, bytes),
@@ -376,8 +381,13 @@ impl Emitter<'_, '_> {
             }
             // `loop` and `jrcxz` have only a short form.
             FlowControl::ConditionalBranch => {
-                self.out.hot.put(&bytes[..bytes.len() - 1]);
-                self.out.hot.put(&[2]);
+                // Of the prefixes, only the one that picks ecx is kept. On AMD processors, an
+                // operand-size prefix would cut the host's rip to 16 bits.
+                let (prefixes, opcode) = bytes.split_at(bytes.len() - 2);
+                if prefixes.contains(&operand::ADDRESS_SIZE_PREFIX) {
+                    self.out.hot.put(&[operand::ADDRESS_SIZE_PREFIX]);
+                }
+                self.out.hot.put(&[opcode[0], 2]);
                 let not_taken = self.out.hot.skip(Short::Always);
                 self.jump(kind, target);
                 self.out.hot.land(not_taken);

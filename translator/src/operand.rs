@@ -8,7 +8,7 @@ use retake_trace_format::Gpr;
 
 const FS_PREFIX: u8 = 0x64;
 const GS_PREFIX: u8 = 0x65;
-const ADDRESS_SIZE_PREFIX: u8 = 0x67;
+pub const ADDRESS_SIZE_PREFIX: u8 = 0x67;
 const LEA: u8 = 0x8d;
 const LOAD: u8 = 0x8b;
 
@@ -65,7 +65,7 @@ pub fn rewrite(out: &mut Buffer, instruction: &Instruction, bytes: &[u8]) -> Opt
         let scratch = unused_register(instruction);
         out.store(Slot::FIRST_SPILL, scratch);
         address_through_gs(out, instruction, scratch);
-        reencode(out, bytes, Place::At(scratch), &[GS_PREFIX, ADDRESS_SIZE_PREFIX]);
+        reencode(out, bytes, Place::At(scratch), &[FS_PREFIX, GS_PREFIX, ADDRESS_SIZE_PREFIX]);
         out.load(scratch, Slot::FIRST_SPILL);
         return Some(scratch);
     }
@@ -118,12 +118,15 @@ fn with_operand(out: &mut Buffer, opcode: u8, register: Gpr, instruction: &Instr
     if base.is_gpr32() || index.is_gpr32() || (absolute && instruction.memory_displ_size() == 4) {
         out.put(&[ADDRESS_SIZE_PREFIX]);
     }
+    // `pop` forms its address after it has moved the stack pointer.
+    let pops = instruction.mnemonic() == Mnemonic::Pop && base.full_register() == Register::RSP;
+    let moved = if pops { instruction.stack_pointer_increment() } else { 0 };
     out.with_address(
         opcode,
         register,
         base.is_gpr().then(|| gpr(base)),
         index.is_gpr().then(|| (gpr(index), instruction.memory_index_scale())),
-        instruction.memory_displacement32() as i32,
+        (instruction.memory_displacement32() as i32).wrapping_add(moved),
     );
 }
 
