@@ -37,6 +37,16 @@ pub fn size(components: u64) -> usize {
     extended(components).last().map_or(HEADER.end, |(_, place)| place.end)
 }
 
+/// Where the standard image holds a component beyond the two legacy ones.
+pub fn place_of(component: u32) -> Option<Range<usize>> {
+    extended(ALL).find(|(number, _)| *number == component as usize).map(|(_, place)| place)
+}
+
+/// Whether a signal frame's image of `components` has a header.
+pub fn has_header(components: u64) -> bool {
+    components & !(X87 | SSE) != 0
+}
+
 fn extended(components: u64) -> impl Iterator<Item = (usize, Range<usize>)> {
     EXTENDED.into_iter().filter(move |(number, _)| components >> number & 1 != 0)
 }
@@ -162,6 +172,10 @@ impl Vectors {
         image
     }
 
+    pub fn digest(&self, components: u64) -> u64 {
+        retake_trace_format::digest::bytes(&self.image(components)[..size(components)])
+    }
+
     /// Does what `fxsave`, `xsave` or `xsavec` does.
     pub fn store(&self, address: u64, components: u64, layout: Layout) -> Result<(), Inaccessible> {
         for (place, offset) in places(components, layout) {
@@ -198,7 +212,7 @@ impl Vectors {
         };
         let mut image = Self::initial();
         for (place, offset) in places(stored | X87 | SSE, layout) {
-            let owners = owners(&place);
+            let owners = owners(&place, layout);
             // The standard form loads MXCSR whatever the header says.
             let is_present =
                 present & owners != 0 || (place == MXCSR && layout == Layout::Standard);
@@ -209,7 +223,7 @@ impl Vectors {
         if image.0[MXCSR][2..4] != [0, 0] {
             return Err(BadImage::Invalid);
         }
-        for (place, _) in places(components, Layout::Standard) {
+        for (place, _) in places(components, layout) {
             self.0[place.clone()].copy_from_slice(&image.0[place]);
         }
         Ok(())
@@ -217,11 +231,11 @@ impl Vectors {
 }
 
 /// The components that a part of the image belongs to.
-fn owners(place: &Range<usize>) -> u64 {
+fn owners(place: &Range<usize>, layout: Layout) -> u64 {
     match EXTENDED.iter().find(|(_, other)| other == place) {
         Some((number, _)) => 1 << number,
-        None if *place == MXCSR => SSE | AVX,
-        None if *place == XMM => SSE,
+        None if *place == MXCSR && layout != Layout::Compacted => SSE | AVX,
+        None if *place == MXCSR || *place == XMM => SSE,
         None => X87,
     }
 }
@@ -229,7 +243,7 @@ fn owners(place: &Range<usize>) -> u64 {
 /// The parts of the image that hold `components`, each with its offset in `layout`.
 fn places(components: u64, layout: Layout) -> impl Iterator<Item = (Range<usize>, u64)> {
     let legacy = [X87_CONTROL, MXCSR, X87_STACK, XMM].into_iter();
-    let legacy = legacy.filter(move |place| owners(place) & components != 0);
+    let legacy = legacy.filter(move |place| owners(place, layout) & components != 0);
     let mut packed = HEADER.end;
     legacy.chain(extended(components).map(|(_, place)| place)).map(move |place| {
         let mut offset = place.start;
