@@ -1,0 +1,20 @@
+//! The translator and the engine, against the processor itself.
+//!
+//! Each program runs twice in this process, natively and translated, from the same addresses and
+//! the same state. Single-stepping the native run gives the clock an independent oracle.
+
+mod builder;
+mod changing_code;
+mod clock;
+mod differential;
+mod faults;
+mod host;
+mod instructions;
+mod lab;
+mod memory;
+mod native;
+mod policy;
+mod programs;
+mod regions;
+mod rewriting;
+mod vectors;
