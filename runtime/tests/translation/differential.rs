@@ -58,3 +58,14 @@ fn random_programs_match_the_processor() {
         }
     }
 }
+
+/// Too rare among the random forms to be left to them.
+#[test]
+fn pop_through_gs_uses_the_new_stack_pointer() {
+    let mut lab = Lab::new(PLACES[2]);
+    let mut builder = Builder::started(lab.arena, 0);
+    builder.put(&[0x65, 0x8f, 0x44, 0x24, 8]); // pop gs:[rsp + 8]
+    let program = builder.finish();
+    let oracle = lab.native(&program, true);
+    lab.assert_exact(&program, &oracle, &[false, true]);
+}
