@@ -25,6 +25,8 @@ pub struct FileView {
     pub identity: u64,
     /// The address at which the file would begin. Unlike an offset, it survives a split.
     pub origin: u64,
+    /// No snapshot holds what the file does here.
+    pub stale: bool,
 }
 
 impl Region {

@@ -93,6 +93,13 @@ impl Info {
         Self { signal, code, address, ..Self::default() }
     }
 
+    /// A SIGSYS. `call` is the number in its low half, and the architecture in its high half.
+    pub fn filtered_call(code: i32, errno: i32, address: u64, call: u64) -> Self {
+        let mut info = Self { errno, ..Self::fault(libc::SIGSYS, code, address) };
+        info.rest[0] = call;
+        info
+    }
+
     /// Whether the kernel raised it for an instruction. Senders can only give lower codes.
     pub fn is_fault(&self) -> bool {
         bit(self.signal) & FAULTS != 0 && self.code > 0

@@ -21,6 +21,7 @@ pub use folder::{
     MAX_CHUNK, Process, Schedule, Sizes, SnapshotCache, Trace, TraceError, TraceWriter, is_trace,
 };
 pub use ids::{FileId, Position, SpaceId, Stamp, TaskId};
+pub use record::{Protection, Range};
 pub use registers::{Gpr, Registers};
 
 /// The format version that this crate writes, and the latest that it reads.

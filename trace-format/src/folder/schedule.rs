@@ -41,6 +41,7 @@ pub struct Schedule<'a> {
     stamped: MinHeap<(Stamp, Slot)>,
     cut: Option<Stamp>,
     loaded_bytes: usize,
+    bytes_read: u64,
     pub(super) memory_budget: usize,
 }
 
@@ -86,10 +87,16 @@ impl<'a> Schedule<'a> {
             stamped: MinHeap::new(),
             cut: trace.cut(),
             loaded_bytes: 0,
+            bytes_read: 0,
             memory_budget: MEMORY_BUDGET,
         };
         schedule.bring_to_life(space.first_task)?;
         Ok(schedule)
+    }
+
+    /// The stored size of the chunks that have been used up, for showing progress.
+    pub fn bytes_read(&self) -> u64 {
+        self.bytes_read
     }
 
     /// The next run of whole frames of one task, of at most about 64 KiB. `None` at the end.
@@ -206,6 +213,8 @@ impl<'a> Schedule<'a> {
         let cursor = &self.cursors[slot];
         if cursor.frames.as_ref().is_some_and(|frames| cursor.offset == frames.len()) {
             self.unload(slot);
+            let used = &self.logs.chunks[self.cursors[slot].chunks.start];
+            self.bytes_read += used.end() - used.offset;
             self.cursors[slot].chunks.start += 1;
             self.cursors[slot].offset = 0;
         }

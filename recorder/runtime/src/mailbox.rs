@@ -1,0 +1,199 @@
+//! A task's stacks, and the part of it that signal handlers and other tasks may touch.
+//!
+//! The real handler queues an asynchronous signal and blocks all others, so the kernel keeps the
+//! rest in its own order until the task has built the guest's frame.
+
+use crate::supervisor;
+use alloc::alloc::{Layout, alloc, dealloc, handle_alloc_error};
+use core::arch::naked_asm;
+use core::cell::UnsafeCell;
+use core::mem::offset_of;
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+use retake_runtime::signals::{self, FAULTS, Faulted, Info, UserContext, bit};
+use retake_runtime::sys::{self, Text};
+use retake_runtime::{Engine, layout};
+use retake_trace_format::Range;
+
+/// A task's memory is the signal stack, the mailbox, and the runtime's stack.
+const MEMORY: Layout = match Layout::from_size_align(256 << 10, 4096) {
+    Ok(layout) => layout,
+    Err(_) => unreachable!(),
+};
+const SIGNAL_STACK: u64 = (64 << 10) - 1024;
+
+/// What the kernel said about a fault.
+#[derive(Clone, Copy, Default)]
+pub struct Fault {
+    pub info: Info,
+    pub trap: u64,
+    pub error: u64,
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub struct Mailbox {
+    /// A bit for each place of `queued` that is taken.
+    pending: AtomicU32,
+    /// The fault signals cannot be blocked, so each has its own place, after the common one.
+    queued: [UnsafeCell<Info>; 6],
+    fault: UnsafeCell<Fault>,
+    /// The kernel zeroes this when the thread has left the address space.
+    pub alive: AtomicU32,
+    /// The task has logged its last.
+    pub retired: AtomicBool,
+    /// A futex: the task was given the turn.
+    pub granted: AtomicU32,
+    /// The task has begun to use the turn that it holds.
+    pub running: AtomicBool,
+    pub next_waiter: AtomicPtr<Mailbox>,
+    /// Where the kernel stores a vfork child's id or descriptor, on the guest's behalf.
+    pub child_word: AtomicU32,
+    /// The vfork parent has yet to read that.
+    pub watched: AtomicBool,
+}
+
+// SAFETY: only the task and its own signal handler use the cells, handing over through `pending`.
+unsafe impl Sync for Mailbox {}
+
+impl Mailbox {
+    pub fn allocate() -> &'static Self {
+        // SAFETY: the layout is not empty, and the mailbox's place in it is aligned and unused.
+        unsafe {
+            let memory = alloc(MEMORY);
+            if memory.is_null() {
+                handle_alloc_error(MEMORY);
+            }
+            let mailbox = memory.add(SIGNAL_STACK as usize).cast::<Self>();
+            mailbox.write(Self { alive: AtomicU32::new(1), ..Self::default() });
+            &*mailbox
+        }
+    }
+
+    /// # Safety
+    /// Its thread is gone, and nothing refers to it.
+    pub unsafe fn free(&self) {
+        // SAFETY: this is the block that `allocate` got.
+        unsafe { dealloc(self.memory() as *mut u8, MEMORY) };
+    }
+
+    fn memory(&self) -> u64 {
+        sys::input(self) - SIGNAL_STACK
+    }
+
+    pub fn stack_top(&self) -> u64 {
+        self.memory() + MEMORY.size() as u64
+    }
+
+    /// Makes this the calling thread's mailbox.
+    pub fn install(&self) {
+        // SAFETY: that part of the task's memory has no other use.
+        unsafe { signals::use_stack(Range::new(self.memory(), SIGNAL_STACK)) };
+    }
+
+    #[inline]
+    pub fn has_signal(&self) -> bool {
+        self.pending.load(Ordering::Acquire) != 0
+    }
+
+    pub fn take_signal(&self) -> Option<Info> {
+        let place = self.pending.load(Ordering::Acquire).trailing_zeros();
+        // SAFETY: the handler leaves a place alone while its bit is set.
+        let info = unsafe { *self.queued.get(place as usize)?.get() };
+        self.pending.fetch_and(!(1 << place), Ordering::Release);
+        Some(info)
+    }
+
+    /// The fault with which guest code just stopped.
+    pub fn fault(&self) -> Fault {
+        // SAFETY: the handler writes it only while guest code runs.
+        unsafe { *self.fault.get() }
+    }
+
+    fn queue(&self, info: &Info, context: &mut UserContext) {
+        let signal = bit(info.signal);
+        let place = match signal & FAULTS {
+            0 => 0,
+            _ => 1 + (FAULTS & (signal - 1)).count_ones(),
+        };
+        // As in the kernel, a standard signal that is already pending is merged.
+        if self.pending.load(Ordering::Acquire) >> place & 1 == 0 {
+            // SAFETY: the task reads a place only while its bit is set.
+            unsafe { *self.queued[place as usize].get() = *info };
+            self.pending.fetch_or(1 << place, Ordering::Release);
+        }
+        context.mask = !FAULTS;
+        let window = Range::new(call_unless_signalled as *const () as u64, WINDOW + 1);
+        if window.contains(context.rip) {
+            context.rip = window.start + GIVE_UP;
+        }
+    }
+
+    /// Makes a system call, unless a signal is or gets queued before it takes effect. That covers
+    /// a call that the kernel would restart after the handler.
+    ///
+    /// # Safety
+    /// As for [`sys::call`].
+    #[inline]
+    pub unsafe fn call(&self, number: i64, arguments: &[u64; 6]) -> Option<i64> {
+        // SAFETY: the caller answers for the call.
+        let result = unsafe { call_unless_signalled(self, number, arguments) };
+        (result != NOT_CALLED).then_some(result)
+    }
+}
+
+/// `ERESTARTNOINTR`, which the kernel never returns.
+const NOT_CALLED: i64 = -513;
+/// The offsets of the `syscall` instruction, and of the way out that skips it.
+const WINDOW: u64 = 48;
+const GIVE_UP: u64 = WINDOW + 3;
+
+#[unsafe(naked)]
+unsafe extern "C" fn call_unless_signalled(
+    mailbox: &Mailbox,
+    number: i64,
+    arguments: &[u64; 6],
+) -> i64 {
+    naked_asm!(
+        "2: cmp dword ptr [rdi + {pending}], 0",
+        "jne 3f",
+        "mov rax, rsi",
+        "mov rdi, [rdx]; mov rsi, [rdx + 8]; mov r10, [rdx + 24]",
+        "mov r8, [rdx + 32]; mov r9, [rdx + 40]; mov rdx, [rdx + 16]",
+        ".org 2b + {window}, 0x90",
+        "syscall",
+        "ret",
+        "3: mov rax, {not_called}",
+        "ret",
+        pending = const offset_of!(Mailbox, pending),
+        window = const WINDOW,
+        not_called = const NOT_CALLED,
+    )
+}
+
+/// The real handler of every signal that is neither ignored nor stops the process.
+pub unsafe extern "C" fn on_signal(_: i32, info: &Info, context: &mut UserContext) {
+    // SAFETY: handlers run on the stack that `install` set, and the mailbox follows it.
+    let mailbox = unsafe { &*((context.stack[0] + SIGNAL_STACK) as *const Mailbox) };
+    if !info.is_fault() {
+        return mailbox.queue(info, context);
+    }
+    let code = Range::new(layout::CODE_CACHE, Engine::SIZE);
+    // SAFETY: a thread installs its machine before it touches anything of the guest's.
+    match unsafe { signals::redirect_fault(context, code) } {
+        Faulted::InGuest => {
+            let fault = Fault { info: *info, trap: context.trap, error: context.error };
+            // SAFETY: guest code was running, so the task is not reading it.
+            unsafe { *mailbox.fault.get() = fault };
+        }
+        Faulted::InGuestMemory => {}
+        // A request that found the supervisor gone.
+        Faulted::InRuntime if info.signal == libc::SIGTRAP => {}
+        Faulted::InRuntime => {
+            let Info { signal, address, .. } = *info;
+            let rip = context.rip;
+            let text =
+                Text::new(format_args!("signal {signal} for address {address:#x} at {rip:#x}"));
+            supervisor::fail(text.as_bytes());
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! What the tasks of one address space share, and what the threads of one process do.
+
+use crate::mailbox::Mailbox;
+use crate::syscalls::seccomp::Filters;
+use crate::task::Task;
+use crate::turns;
+use alloc::boxed::Box;
+use alloc::collections::BTreeSet;
+use alloc::rc::{Rc, Weak};
+use alloc::vec::Vec;
+use core::cell::{Cell, RefCell};
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering;
+use retake_runtime::Engine;
+use retake_trace_format::{SpaceId, TaskId};
+
+pub struct Space {
+    pub id: SpaceId,
+    pub engine: Engine,
+    pub members: Vec<Member>,
+    /// How many of them have not retired.
+    pub active: usize,
+    pub last_release: Option<(TaskId, u64)>,
+    /// The program break.
+    pub heap_end: u64,
+    /// How many changes to mapped files are accounted for.
+    pub changes_seen: u64,
+    pub logged_estimates: u32,
+    /// The hashes of the notices that were given.
+    pub notices: BTreeSet<u64>,
+}
+
+/// A task as the others see it.
+pub struct Member {
+    /// Used only to free it, once its thread is gone.
+    pub task: NonNull<Task>,
+    pub mailbox: &'static Mailbox,
+    pub process: Weak<Process>,
+}
+
+impl Member {
+    fn is_active(&self) -> bool {
+        !self.mailbox.retired.load(Ordering::Relaxed)
+            && self.mailbox.alive.load(Ordering::Acquire) != 0
+    }
+}
+
+impl Space {
+    /// Frees the tasks whose threads have exited, called exec or been killed.
+    pub fn reap(&mut self) {
+        self.members.retain(|member| {
+            let is_gone = member.mailbox.alive.load(Ordering::Acquire) == 0
+                && !member.mailbox.watched.load(Ordering::Relaxed)
+                && !turns::involves(member.mailbox);
+            if is_gone {
+                // SAFETY: the kernel says that the thread has left, and this is the last reference.
+                unsafe {
+                    drop(Box::from_raw(member.task.as_ptr()));
+                    member.mailbox.free();
+                }
+            }
+            !is_gone
+        });
+        self.active = self.members.iter().filter(|member| member.is_active()).count();
+    }
+
+    /// Whether a process other than `process` lives here, as after vfork.
+    pub fn outlives(&self, process: &Rc<Process>) -> bool {
+        self.members
+            .iter()
+            .any(|member| member.is_active() && member.process.as_ptr() != Rc::as_ptr(process))
+    }
+}
+
+/// State that the kernel would keep, but that would hinder the runtime if it did.
+#[derive(Clone)]
+pub struct Process {
+    /// This task is ending the process, or replacing its program.
+    pub ended_by: Cell<Option<TaskId>>,
+    pub limits: Cell<[[u64; 2]; 2]>,
+    pub dumpable: Cell<u64>,
+    /// Filters that every thread must adopt, and how often that has been asked.
+    pub synchronised_filters: RefCell<Filters>,
+    pub filter_generation: Cell<u32>,
+}
+
+impl Process {
+    pub fn new(limits: [[u64; 2]; 2]) -> Self {
+        Self {
+            ended_by: Cell::new(None),
+            limits: Cell::new(limits),
+            dumpable: Cell::new(1),
+            synchronised_filters: RefCell::default(),
+            filter_generation: Cell::new(0),
+        }
+    }
+}

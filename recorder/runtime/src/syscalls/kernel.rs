@@ -1,0 +1,238 @@
+//! Passes a call to the kernel, as its row describes it.
+
+use super::Invocation;
+use crate::descriptors::{self, Descriptor, Kind};
+use crate::output::Until;
+use crate::task::Task;
+use crate::{clock, file_changes};
+use core::sync::atomic::Ordering;
+use retake_runtime::{memory, sys};
+use retake_syscalls::{Argument, Blocking};
+use retake_trace_format::Range;
+use retake_trace_format::record::Stream;
+
+const INTERRUPTED: i64 = sys::error(libc::EINTR);
+
+impl Task {
+    /// Returns the call's result, or `None` if a signal comes first.
+    #[inline]
+    pub fn forward(&mut self, invocation: &Invocation) -> Option<i64> {
+        self.execute(invocation, |task, arguments| task.call_kernel(invocation, arguments))
+    }
+
+    /// Like [`Task::forward`], with `kernel` in place of the call. That may run without the turn.
+    #[inline]
+    pub fn execute(
+        &mut self,
+        invocation: &Invocation,
+        kernel: impl FnOnce(&mut Self, [u64; 6]) -> Option<i64>,
+    ) -> Option<i64> {
+        self.buffers.plan(invocation);
+        let sends = self.buffers.sends();
+        let blocking = invocation.row.blocking;
+        let descriptor = (sends || blocking == Blocking::OnStream)
+            .then(|| self.descriptors.borrow_mut().get(invocation.arguments[0]))
+            .flatten();
+        let may_block = match blocking {
+            Blocking::Never => false,
+            Blocking::Maybe => true,
+            Blocking::OnStream => {
+                descriptor.is_some_and(|descriptor| descriptor.kind == Kind::MayWait)
+            }
+        };
+        let output = descriptor.filter(|_| sends).and_then(|descriptor| descriptor.output);
+        let mask = waiting_mask(invocation);
+        let result = if may_block && !self.is_alone() {
+            self.execute_without_turn(invocation, output, kernel)?
+        } else {
+            if let Some(slot) = self.log.slot().filter(|_| may_block) {
+                slot.show_waiting(self.machine.position(), self.machine.digest(), &invocation.call);
+            }
+            self.execute_in_turn(invocation, output, kernel)?
+        };
+        if result == INTERRUPTED && self.mailbox.has_signal() {
+            self.signals.interrupted_mask = mask;
+        } else if let Some(descriptor) = descriptor.filter(|_| sends && result > 0) {
+            self.wrote(invocation, descriptor, result as u64);
+        }
+        Some(result)
+    }
+
+    #[inline]
+    fn execute_in_turn(
+        &mut self,
+        invocation: &Invocation,
+        output: Option<Stream>,
+        kernel: impl FnOnce(&mut Self, [u64; 6]) -> Option<i64>,
+    ) -> Option<i64> {
+        if output.is_some_and(|stream| !self.lock_output(stream, Until::Signalled)) {
+            return None;
+        }
+        let Some(result) = kernel(self, invocation.arguments) else {
+            self.unlock_outputs();
+            return None;
+        };
+        self.complete(invocation, result);
+        self.buffers.log_outputs(&mut self.log, result);
+        let sent = self.buffers.log_sent(&mut self.log, Some(result), output.is_some());
+        if let Some(stream) = output {
+            self.finish_output(stream, sent);
+        }
+        Some(result)
+    }
+
+    #[inline(never)]
+    fn execute_without_turn(
+        &mut self,
+        invocation: &Invocation,
+        output: Option<Stream>,
+        kernel: impl FnOnce(&mut Self, [u64; 6]) -> Option<i64>,
+    ) -> Option<i64> {
+        let mut arguments = invocation.arguments;
+        let mut buffers = core::mem::take(&mut self.buffers);
+        buffers.redirect(&mut arguments, output.is_some(), self.space().engine.regions());
+        self.buffers = buffers;
+        self.enter(invocation);
+        let staged = self.buffers.log_sent(&mut self.log, None, output.is_some());
+        self.release();
+        let may_write = output.is_none_or(|stream| self.lock_output(stream, Until::Signalled));
+        let result = may_write.then(|| kernel(self, arguments)).flatten();
+        if let Some(stream) = output {
+            self.finish_output(stream, self.buffers.sent(result.unwrap_or(0)).min(staged));
+        }
+        self.acquire(true);
+        let result = result?;
+        let fitted = self.buffers.copy_back(result);
+        let shown = if fitted { result } else { sys::error(libc::EFAULT) };
+        self.finish(invocation.call, shown);
+        self.buffers.log_copies(&mut self.log, result, fitted);
+        Some(shown)
+    }
+
+    /// Makes the call, and hides what ptrace does to it: a signal that the program ignores still
+    /// reaches the tracer, and so interrupts a call that it would not natively.
+    #[inline]
+    pub fn call_kernel(&mut self, invocation: &Invocation, mut arguments: [u64; 6]) -> Option<i64> {
+        if invocation.row.blocking == Blocking::Never {
+            // SAFETY: the row says that the call only writes the guest's memory.
+            return unsafe { self.mailbox.call(invocation.number, &arguments) };
+        }
+        let mut timeout = Timeout::of(invocation);
+        loop {
+            let signals_before = self.signals_seen();
+            // SAFETY: the row says that the call only writes the guest's or scratch memory.
+            let result = unsafe { self.mailbox.call(invocation.number, &arguments) }?;
+            if result > 0 && self.signals_seen() != signals_before {
+                return Some(self.send_the_rest(invocation, result));
+            } else if result != INTERRUPTED || self.mailbox.has_signal() {
+                return Some(result);
+            } else if let Some(timeout) = &mut timeout {
+                timeout.shorten(&mut arguments);
+            }
+        }
+    }
+
+    #[inline]
+    fn signals_seen(&self) -> u32 {
+        self.log.slot().map_or(0, |slot| slot.signals_seen.load(Ordering::Acquire))
+    }
+
+    #[cold]
+    fn send_the_rest(&mut self, invocation: &Invocation, mut done: i64) -> i64 {
+        let [fd, _, message_flags, flags, ..] = invocation.arguments;
+        let (number, flags) = match invocation.number {
+            libc::SYS_write | libc::SYS_writev => (libc::SYS_write, 0),
+            libc::SYS_sendto => (libc::SYS_sendto, flags),
+            libc::SYS_sendmsg => (libc::SYS_sendto, message_flags),
+            _ => return done,
+        };
+        while let Some(rest) = self.buffers.unsent(done as u64) {
+            // SAFETY: the kernel only reads.
+            match unsafe { self.mailbox.call(number, &[fd, rest.start, rest.length, flags, 0, 0]) }
+            {
+                Some(sent @ 1..) => done += sent,
+                _ => break,
+            }
+        }
+        done
+    }
+
+    /// After `length` bytes went to a descriptor, accounts for the memory that may have changed.
+    #[inline]
+    fn wrote(&mut self, invocation: &Invocation, descriptor: Descriptor, length: u64) {
+        let [fd, _, _, offset, ..] = invocation.arguments;
+        let offsets = || {
+            let is_positioned = matches!(
+                invocation.number,
+                libc::SYS_pwrite64 | libc::SYS_pwritev | libc::SYS_pwritev2
+            );
+            match is_positioned && offset != u64::MAX {
+                true => Range::new(offset, length),
+                false => {
+                    Range::new(descriptors::offset(fd).unwrap_or(0).saturating_sub(length), length)
+                }
+            }
+        };
+        match descriptor.kind {
+            Kind::File(identity) if file_changes::may_be_mapped(identity) => {
+                file_changes::publish(identity, offsets())
+            }
+            Kind::ProcessMemory => self.poked(offsets()),
+            _ => {}
+        }
+    }
+
+    /// The guest had the kernel write to its own memory.
+    pub fn poked(&mut self, range: Range) {
+        self.space().engine.invalidate(range);
+        self.log.memory(range);
+    }
+}
+
+/// The signal mask that holds while the call waits, if it has its own.
+#[inline]
+fn waiting_mask(invocation: &Invocation) -> Option<u64> {
+    let mut arguments = invocation.row.arguments.iter().zip(invocation.arguments);
+    let address = arguments.find_map(|(argument, address)| match argument {
+        Argument::Mask => Some(address),
+        Argument::MaskPointer if address != 0 => memory::read_u64(address).ok(),
+        _ => None,
+    });
+    memory::read_u64(address.filter(|address| *address != 0)?).ok()
+}
+
+/// A relative timeout that the kernel does not count down for us.
+struct Timeout {
+    argument: usize,
+    in_milliseconds: bool,
+    deadline: u64,
+    remaining: [u64; 2],
+}
+
+impl Timeout {
+    #[inline]
+    fn of(invocation: &Invocation) -> Option<Self> {
+        let mut arguments = invocation.row.arguments.iter().zip(invocation.arguments).enumerate();
+        let (argument, in_milliseconds, length) =
+            arguments.find_map(|(index, (argument, value))| match argument {
+                Argument::TimeoutMs if value as i32 > 0 => {
+                    Some((index, true, u64::from(value as u32) * 1_000_000))
+                }
+                Argument::Timeout if value != 0 => {
+                    Some((index, false, clock::nanoseconds(memory::read_words(value).ok()?)))
+                }
+                _ => None,
+            })?;
+        let deadline = clock::monotonic().saturating_add(length);
+        Some(Self { argument, in_milliseconds, deadline, remaining: [0; 2] })
+    }
+
+    fn shorten(&mut self, arguments: &mut [u64; 6]) {
+        let left = self.deadline.saturating_sub(clock::monotonic());
+        self.remaining = [left / 1_000_000_000, left % 1_000_000_000];
+        arguments[self.argument] = match self.in_milliseconds {
+            true => left.div_ceil(1_000_000),
+            false => sys::input(&self.remaining),
+        };
+    }
+}

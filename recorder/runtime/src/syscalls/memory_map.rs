@@ -1,0 +1,377 @@
+//! Calls that change the address space.
+
+use super::{Invocation, for_guest};
+use crate::descriptors::{self, is_regular, memory_device};
+use crate::mappings::{snapshot, zeros_like};
+use crate::protocol::FileStatus;
+use crate::task::Task;
+use crate::{clock, file_changes};
+use retake_runtime::layout::{RESERVED, page_up};
+use retake_runtime::regions::{FileView, Region};
+use retake_runtime::sys::{self, failed};
+use retake_trace_format::record::{Effect, Mapping};
+use retake_trace_format::{Protection, Range};
+
+const NO_MEMORY: i64 = sys::error(libc::ENOMEM);
+const ZERO_DEVICE: u32 = 5;
+const MADV_DONTNEED_LOCKED: i32 = 24;
+/// Later advice, such as guard regions, changes memory in ways that no effect describes.
+const LAST_KNOWN_ADVICE: i32 = 25;
+
+fn pages(start: u64, length: u64) -> Range {
+    Range::new(start, page_up(length))
+}
+
+/// The translator must read code, which protection keys would otherwise forbid.
+fn readable_if_executable(protection: u64) -> u64 {
+    protection | if protection & libc::PROT_EXEC as u64 != 0 { libc::PROT_READ as u64 } else { 0 }
+}
+
+impl Task {
+    /// Whether the guest wants the runtime's own addresses.
+    fn intrudes(&mut self, range: Range) -> bool {
+        let intrudes = range.overlaps(RESERVED);
+        if intrudes {
+            self.notice("reserved-addresses", format_args!(
+                "a mapping at {:#x} failed with ENOMEM, because Retake lives from {:#x} to {:#x}",
+                range.start, RESERVED.start, RESERVED.end()
+            ));
+        }
+        intrudes
+    }
+
+    /// Whether mapping `length` more bytes would pass `RLIMIT_AS` or, for data, `RLIMIT_DATA`.
+    fn passes_limit(&mut self, length: u64, is_data: bool) -> bool {
+        let [[space_limit, _], [data_limit, _]] = self.process.limits.get();
+        if (space_limit, data_limit) == (u64::MAX, u64::MAX) {
+            return false;
+        }
+        let (mut all, mut data) = (length, length);
+        for (range, region) in self.space().engine.regions().all() {
+            all = all.saturating_add(range.length);
+            if region.protection.writable() && !region.shared && !region.grows_down {
+                data = data.saturating_add(range.length);
+            }
+        }
+        all > space_limit || (is_data && data > data_limit)
+    }
+
+    pub fn warn_of_sharing(&mut self) {
+        self.notice("shared-memory", format_args!(
+            "this process has writable shared memory; what others write there is not recorded, and its replay diverges if it reads that"
+        ));
+    }
+
+    pub fn mmap(&mut self, invocation: &Invocation) {
+        let [hint, length, protection, flags, fd, offset] = invocation.arguments;
+        let has = |flag: i32| flags & flag as u64 != 0;
+        let shared = has(libc::MAP_SHARED);
+        let mapping = Mapping {
+            protection: Protection::from_bits(protection),
+            shared,
+            grows_down: has(libc::MAP_GROWSDOWN),
+            file: None,
+        };
+        let wanted = pages(hint, length);
+        let is_fixed = has(libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE);
+        let replaced: u64 = match is_fixed {
+            true => self.space().engine.regions().within(wanted).map(|(part, _)| part.length).sum(),
+            false => 0,
+        };
+        let is_data = mapping.protection.writable() && !shared;
+        let result = match (is_fixed && self.intrudes(wanted))
+            || self.passes_limit(wanted.length - replaced, is_data)
+        {
+            true => NO_MEMORY,
+            false => for_guest(
+                libc::SYS_mmap,
+                [hint, length, readable_if_executable(protection), flags, fd, offset],
+            ),
+        };
+        self.complete(invocation, result);
+        if failed(result) {
+            return;
+        }
+        let range = pages(result as u64, length);
+        clock::avoid(range);
+        let stat =
+            (!has(libc::MAP_ANONYMOUS)).then(|| descriptors::status(libc::SYS_fstat, fd)).flatten();
+        let Some(stat) = stat.filter(|stat| memory_device(stat) != Some(ZERO_DEVICE)) else {
+            return self.mapped(range, mapping, None);
+        };
+        let status = FileStatus(&stat);
+        let view = FileView {
+            identity: status.identity(),
+            origin: range.start.wrapping_sub(offset),
+            stale: false,
+        };
+        match is_regular(&stat).then(|| snapshot(fd, &status, offset, range.length)).flatten() {
+            Some(slice) => self.mapped(range, Mapping { file: Some(slice), ..mapping }, Some(view)),
+            None => self.mapped_as_data(range, Region::new(&mapping, Some(view))),
+        }
+        if shared && (mapping.protection.writable() || !is_regular(&stat)) {
+            self.warn_of_sharing();
+        }
+    }
+
+    fn mapped_as_data(&mut self, range: Range, region: Region) {
+        self.space().engine.map(range, region);
+        self.log_contents(range, &region);
+    }
+
+    pub fn munmap(&mut self, invocation: &Invocation) {
+        let range = pages(invocation.arguments[0], invocation.arguments[1]);
+        let unmap =
+            |part: Range| for_guest(libc::SYS_munmap, [part.start, part.length, 0, 0, 0, 0]);
+        if !range.overlaps(RESERVED) {
+            let result = for_guest(libc::SYS_munmap, invocation.arguments);
+            self.complete(invocation, result);
+            return self.unmapped(if result == 0 { range } else { Range::default() });
+        }
+        self.complete(invocation, 0);
+        for part in [
+            Range::between(range.start, RESERVED.start),
+            Range::between(RESERVED.end(), range.end()),
+        ] {
+            if !part.is_empty() && unmap(part) == 0 {
+                self.unmapped(part);
+            }
+        }
+    }
+
+    pub fn mprotect(&mut self, invocation: &Invocation) {
+        let mut arguments = invocation.arguments;
+        let [start, length, bits, ..] = arguments;
+        let mut range = pages(start, length);
+        self.follow_stack(start);
+        arguments[2] = readable_if_executable(bits);
+        let result = if range.overlaps(RESERVED) {
+            NO_MEMORY
+        } else {
+            for_guest(invocation.number, arguments)
+        };
+        self.complete(invocation, result);
+        let regions = self.space().engine.regions();
+        if bits & libc::PROT_GROWSDOWN as u64 != 0
+            && let Some((stack, _)) = regions.at(start)
+        {
+            range = Range::between(stack.start, range.end());
+        }
+        // At a hole the kernel gives up, and keeps what it has done.
+        let done = regions.mapped_prefix(range);
+        let took_effect =
+            result == 0 || (result == NO_MEMORY && done != range && !range.overlaps(RESERVED));
+        if took_effect && !done.is_empty() {
+            let protection = Protection::from_bits(bits);
+            self.space().engine.protect(done, protection);
+            self.log.effect(Effect::Protect { range: done, protection });
+            let is_shared_file =
+                |(_, region): (Range, Region)| region.shared && region.file.is_some();
+            if protection.writable()
+                && self.space().engine.regions().within(done).any(is_shared_file)
+            {
+                self.warn_of_sharing();
+            }
+        }
+    }
+
+    pub fn mremap(&mut self, invocation: &Invocation) {
+        let [start, old_length, new_length, flags, wanted, _] = invocation.arguments;
+        let has = |flag: i32| flags & flag as u64 != 0;
+        let old = pages(start, old_length);
+        self.follow_stack(start);
+        let source = self.space().engine.regions().at(start);
+        let growth = page_up(new_length).saturating_sub(old.length);
+        let result = if old.overlaps(RESERVED) || RESERVED.contains(start) {
+            sys::error(libc::EFAULT)
+        } else if (has(libc::MREMAP_FIXED) && self.intrudes(pages(wanted, new_length)))
+            || self.passes_limit(growth, true)
+        {
+            NO_MEMORY
+        } else {
+            for_guest(libc::SYS_mremap, invocation.arguments)
+        };
+        self.complete(invocation, result);
+        let (false, Some((_, region))) = (failed(result), source) else { return };
+
+        let new = pages(result as u64, new_length);
+        let kept = Range::new(start, old.length.min(new.length));
+        self.unmapped(Range::between(kept.end(), old.end()));
+        if new.start != start && !kept.is_empty() {
+            clock::avoid(kept);
+            self.space().engine.relocate(kept, new.start);
+            self.log.effect(Effect::Move { range: kept, to: new.start });
+        }
+        if has(libc::MREMAP_DONTUNMAP) {
+            self.extended(kept, region);
+        }
+        let distance = new.start.wrapping_sub(start);
+        let file =
+            region.file.map(|view| FileView { origin: view.origin.wrapping_add(distance), ..view });
+        self.extended(
+            Range::between(new.start + kept.length, new.end()),
+            Region { file, ..region },
+        );
+    }
+
+    /// `range` has become more of `region`.
+    fn extended(&mut self, range: Range, region: Region) {
+        if range.is_empty() {
+            return;
+        } else if region.file.is_some() || region.shared {
+            return self.mapped_as_data(range, region);
+        }
+        self.space().engine.map(range, region);
+        self.log.effect(Effect::Map { range, mapping: zeros_like(&region) });
+    }
+
+    pub fn madvise(&mut self, invocation: &Invocation) {
+        let [start, length, advice, ..] = invocation.arguments;
+        let (range, advice) = (pages(start, length), advice as i32);
+        let result = match advice {
+            // The kernel would choose when the pages are lost. Allocators fall back.
+            libc::MADV_FREE => sys::error(libc::EINVAL),
+            _ if advice > LAST_KNOWN_ADVICE => sys::error(libc::EINVAL),
+            _ if range.overlaps(RESERVED) => NO_MEMORY,
+            _ => for_guest(libc::SYS_madvise, invocation.arguments),
+        };
+        self.complete(invocation, result);
+        // The kernel steps over holes, and reports them at the end.
+        if !matches!(result, 0 | NO_MEMORY) || range.overlaps(RESERVED) {
+            return;
+        }
+        self.follow_stack(range.end().saturating_sub(1));
+        self.follow_stack(start);
+        let engine = &mut self.space().engine;
+        match advice {
+            libc::MADV_DONTNEED | MADV_DONTNEED_LOCKED => self.discarded(range),
+            libc::MADV_REMOVE => {
+                for (part, region) in self.regions_in(range) {
+                    self.log_contents(part, &region);
+                    if let Some(view) = region.file {
+                        file_changes::publish(
+                            view.identity,
+                            Range::new(part.start.wrapping_sub(view.origin), part.length),
+                        );
+                    }
+                }
+            }
+            libc::MADV_DONTFORK | libc::MADV_DOFORK => {
+                engine
+                    .update(range, |region| region.dropped_on_fork = advice == libc::MADV_DONTFORK);
+            }
+            libc::MADV_WIPEONFORK | libc::MADV_KEEPONFORK => {
+                engine
+                    .update(range, |region| region.wiped_on_fork = advice == libc::MADV_WIPEONFORK);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn discarded(&mut self, range: Range) {
+        for (part, region) in
+            self.regions_in(range).into_iter().filter(|(_, region)| !region.shared)
+        {
+            if region.file.is_some_and(|view| view.stale) {
+                self.log_contents(part, &region);
+            } else {
+                self.space().engine.invalidate(part);
+                self.log.effect(Effect::Discard { range: part });
+            }
+        }
+    }
+
+    pub fn brk(&mut self, invocation: &Invocation) {
+        let old = page_up(self.space().heap_end);
+        let growth = page_up(invocation.arguments[0]).saturating_sub(old);
+        let wanted = if growth != 0 && self.passes_limit(growth, true) {
+            0
+        } else {
+            invocation.arguments[0]
+        };
+        let result = for_guest(libc::SYS_brk, [wanted, 0, 0, 0, 0, 0]);
+        self.complete(invocation, result);
+        self.space().heap_end = result as u64;
+        let new = page_up(result as u64);
+        if new > old {
+            let mapping = Mapping {
+                protection: Protection::READ_WRITE,
+                shared: false,
+                grows_down: false,
+                file: None,
+            };
+            self.mapped(Range::between(old, new), mapping, None);
+        }
+        self.unmapped(Range::between(new, old));
+    }
+
+    pub fn shmat(&mut self, invocation: &Invocation) {
+        const SIZE_WORD: usize = 6;
+        let [segment, wanted, flags, ..] = invocation.arguments;
+        let mut description = [0u64; 14];
+        // SAFETY: that is the size of a `shmid64_ds`.
+        unsafe {
+            sys::call(
+                libc::SYS_shmctl,
+                [segment, libc::IPC_STAT as u64, sys::output(&mut description)],
+            )
+        };
+        let size = description[SIZE_WORD];
+        let result = match wanted != 0 && self.intrudes(pages(wanted, size)) {
+            true => NO_MEMORY,
+            false => for_guest(libc::SYS_shmat, invocation.arguments),
+        };
+        self.complete(invocation, result);
+        if failed(result) {
+            return;
+        }
+        let has = |flag: i32| u8::from(flags & flag as u64 != 0);
+        let protection = Protection(3 - 2 * has(libc::SHM_RDONLY) + 4 * has(libc::SHM_EXEC));
+        let mapping = Mapping { protection, shared: true, grows_down: false, file: None };
+        let view = FileView { identity: segment, origin: result as u64, stale: true };
+        self.mapped_as_data(pages(result as u64, size), Region::new(&mapping, Some(view)));
+        self.warn_of_sharing();
+    }
+
+    pub fn shmdt(&mut self, invocation: &Invocation) {
+        let start = invocation.arguments[0];
+        let result = if RESERVED.contains(start) {
+            sys::error(libc::EINVAL)
+        } else {
+            for_guest(libc::SYS_shmdt, invocation.arguments)
+        };
+        self.complete(invocation, result);
+        for (range, region) in self.all_regions() {
+            if result == 0 && region.shared && region.file.is_some_and(|view| view.origin == start)
+            {
+                self.unmapped(range);
+            }
+        }
+    }
+
+    /// Locking everything would take in the runtime's vast, empty ranges.
+    pub fn mlockall(&mut self, invocation: &Invocation) {
+        let flags = invocation.arguments[0] as i32;
+        let known = libc::MCL_CURRENT | libc::MCL_FUTURE | libc::MCL_ONFAULT;
+        let mut result = if flags & !libc::MCL_ONFAULT == 0 || flags & !known != 0 {
+            sys::error(libc::EINVAL)
+        } else {
+            0
+        };
+        for (range, region) in self.all_regions() {
+            if result == 0 && flags & libc::MCL_CURRENT != 0 && region.protection.readable() {
+                result = for_guest(
+                    libc::SYS_mlock2,
+                    [range.start, range.length, libc::MLOCK_ONFAULT.into(), 0, 0, 0],
+                );
+            }
+        }
+        if result == 0 && flags & libc::MCL_FUTURE != 0 {
+            self.notice(
+                "unlocked-memory",
+                format_args!("mlockall does not lock the memory that is mapped after it"),
+            );
+        }
+        self.complete(invocation, result);
+    }
+}

@@ -1,0 +1,153 @@
+//! One guest thread, and the loop that runs it.
+
+use crate::clock;
+use crate::descriptors::Descriptors;
+use crate::log::Log;
+use crate::mailbox::Mailbox;
+use crate::signals::Signals;
+use crate::space::{Process, Space};
+use crate::supervisor::shared;
+use crate::syscalls::buffers::Buffers;
+use crate::syscalls::seccomp::Filters;
+use crate::turns;
+use alloc::rc::Rc;
+use core::cell::RefCell;
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering;
+use retake_runtime::{Flavour, Machine, Stop};
+use retake_trace_format::record::{Event, EventKind, Record};
+use retake_trace_format::{Stamp, TaskId};
+
+/// How many ticks one counter takes between polls. A poll costs about as much as fifty ticks,
+/// and a signal waits for the next one.
+const BUDGET: core::ops::Range<u64> = 4_000..16_000;
+/// Iterations of a `rep` instruction are much quicker than other ticks.
+const ITERATIONS_PER_TICK: u64 = 64;
+
+pub struct Task {
+    pub machine: Machine,
+    pub id: TaskId,
+    pub log: Log,
+    pub mailbox: &'static Mailbox,
+    pub random: fastrand::Rng,
+    pub signals: Signals,
+    pub buffers: Buffers,
+    pub process: Rc<Process>,
+    pub descriptors: Rc<RefCell<Descriptors>>,
+    pub filters: Filters,
+    pub filter_generation: u32,
+    /// The word that is zeroed, and woken, when the thread exits.
+    pub clear_tid: u64,
+    pub robust_list: u64,
+    /// `PR_SET_TSC` made `rdtsc` fault.
+    pub forbids_tsc: bool,
+    pub has_turn: bool,
+    pub releases: u64,
+    /// When this turn first kept another task waiting, and how much of a slice it gets, of 256.
+    pub contested_since: Option<(u64, u8)>,
+    last_beat: u32,
+    space: NonNull<Space>,
+}
+
+impl Task {
+    pub fn new(
+        id: TaskId,
+        space: NonNull<Space>,
+        process: Rc<Process>,
+        descriptors: Rc<RefCell<Descriptors>>,
+        signals: Signals,
+    ) -> Self {
+        Self {
+            machine: Machine::default(),
+            id,
+            log: Log::new(None),
+            mailbox: Mailbox::allocate(),
+            random: Self::generator(id),
+            signals,
+            buffers: Buffers::default(),
+            filter_generation: process.filter_generation.get(),
+            process,
+            descriptors,
+            filters: Filters::default(),
+            clear_tid: 0,
+            robust_list: 0,
+            forbids_tsc: false,
+            has_turn: false,
+            releases: 0,
+            contested_since: None,
+            last_beat: shared().beat.load(Ordering::Relaxed),
+            space,
+        }
+    }
+
+    pub fn generator(id: TaskId) -> fastrand::Rng {
+        fastrand::Rng::with_seed(shared().settings.seed ^ u64::from(id.0) << 32)
+    }
+
+    #[inline]
+    pub fn space(&mut self) -> &mut Space {
+        assert!(self.has_turn);
+        // SAFETY: one task has the turn, and it cannot give it up while this borrow lasts.
+        unsafe { self.space.as_mut() }
+    }
+
+    /// With no other task in the address space, nobody needs the turn while this one blocks.
+    #[inline]
+    pub fn is_alone(&mut self) -> bool {
+        self.space().active == 1
+    }
+
+    /// Logs an event at the task's position. It must come before the registers change.
+    #[inline]
+    pub fn event(&mut self, kind: EventKind) {
+        self.stamped_event(shared().draw_stamp(), kind);
+    }
+
+    #[inline]
+    pub fn stamped_event(&mut self, stamp: Stamp, kind: EventKind) {
+        let event =
+            Event { stamp, at: self.machine.position(), digest: self.machine.digest(), kind };
+        self.log.push(&Record::Event(event), 0);
+    }
+
+    pub fn run(&mut self) -> ! {
+        self.renew_budget();
+        self.apply_mask();
+        loop {
+            while self.mailbox.has_signal() {
+                self.deliver_queued();
+            }
+            assert!(self.has_turn);
+            // SAFETY: the task has the turn, and its machine and handlers are installed.
+            let stop = unsafe { self.space.as_mut().engine.run(&mut self.machine, Flavour::Plain) };
+            match stop {
+                Stop::Syscall => self.syscall(),
+                Stop::Poll => self.poll(),
+                Stop::Paused if turns::anyone_waits() => self.yield_turn(),
+                Stop::Paused => {}
+                Stop::Special => self.special_instruction(),
+                Stop::After => self.correct_instruction(),
+                Stop::Needs(feature) => self.allow_feature(feature),
+                Stop::NeedsThisProcessor => self.tie_to_processor(),
+                Stop::Fault => self.processor_fault(),
+                Stop::Unfetchable(place) => self.fetch_fault(place.address),
+                Stop::Arrived => unreachable!("a recording never steps"),
+            }
+        }
+    }
+
+    fn renew_budget(&mut self) {
+        let budget = self.random.u64(BUDGET);
+        self.machine.set_budget(budget, budget * ITERATIONS_PER_TICK);
+    }
+
+    fn poll(&mut self) {
+        self.renew_budget();
+        let beat = shared().beat.load(Ordering::Relaxed);
+        if core::mem::replace(&mut self.last_beat, beat) != beat {
+            self.event(EventKind::Heartbeat { wall_time: clock::wall() });
+            self.catch_up_with_files();
+        }
+        self.share_time();
+    }
+}

@@ -1,0 +1,122 @@
+//! How the runtime and its supervisor talk, over a stream socket that is descriptor 0.
+//!
+//! Each message is a four-byte length and a body. The supervisor sends a [`Setup`], and after
+//! that only answers [`Report`]s. Guest code can take the runtime over, so the supervisor must
+//! not trust what it reads.
+
+use retake_trace_format::record::{Call, Stream};
+use retake_trace_format::{FileId, Gpr, Position, SpaceId, Stamp, TaskId};
+use serde::{Deserialize, Serialize};
+
+/// The most output that one report carries.
+pub const MAX_OUTPUT: usize = 64 << 10;
+pub const MAX_REPORT: usize = MAX_OUTPUT + 256;
+pub const MAX_BATCH: usize = 2 << 20;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Setup {
+    pub space: SpaceId,
+    pub first_task: TaskId,
+    /// The XCR0 that the guest was shown.
+    pub components: u64,
+    pub injection: Option<Injection>,
+}
+
+/// A deliberate fault, for proving that divergences are noticed.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Injection {
+    /// How many of the space's events pass first.
+    pub after_events: u64,
+    pub target: Target,
+    /// Which bit of the target to flip, modulo its size.
+    pub bit: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Target {
+    Register(Gpr),
+    Vector(u8),
+    /// The kilobyte above the stack pointer.
+    Stack,
+    /// One of the private, writable regions, modulo their number.
+    Region(u32),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Report<'a> {
+    /// Asks for the next batch: [`runs`] of frames. An empty one ends the replay.
+    More {
+        reached: Stamp,
+    },
+    /// No later report concerns an earlier stamp.
+    Reached(Stamp),
+    Output {
+        stamp: Stamp,
+        task: TaskId,
+        stream: Stream,
+        bytes: &'a [u8],
+    },
+    /// Asks for eight bytes, the file's length, with a descriptor for it.
+    File(FileId),
+    /// Asks for eight bytes, with the child's socket if that space is to be replayed.
+    Fork {
+        stamp: Stamp,
+        space: SpaceId,
+    },
+    /// The child's real process id.
+    Forked(i32),
+    /// The answer to the empty batch. The runtime then waits to be killed.
+    Finished,
+    /// `offset` is that of the record in the latest batch.
+    Diverged {
+        offset: u32,
+        at: Position,
+        cause: Cause,
+    },
+    /// The records make no sense.
+    Damaged(&'a str),
+    /// This machine cannot do what they say.
+    Unsupported(&'a str),
+    /// A fault of the runtime's own.
+    Failed(&'a [u8]),
+}
+
+/// What the replay did instead of what was recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    /// It ran past the recorded position.
+    Passed,
+    /// It got there with other registers. `call` is what they would ask of the kernel.
+    Registers {
+        digest: u32,
+        call: Call,
+    },
+    Syscall(Call),
+    /// It reached an instruction whose result must come from the log.
+    Instruction,
+    Fault {
+        signal: i32,
+        address: u64,
+    },
+    /// A digest of sent bytes, memory or vector state differs.
+    Digest(u64),
+    /// Memory that the record needs is missing.
+    Inaccessible,
+}
+
+/// A batch is a series of runs, each a task, a length, and that many bytes of its frames.
+pub fn run_header(task: TaskId, length: usize) -> [u8; 8] {
+    (u64::from(task.0) | (length as u64) << 32).to_le_bytes()
+}
+
+/// Each run's task, its frames, and their offset in `batch`.
+pub fn runs(batch: &[u8]) -> impl Iterator<Item = (TaskId, &[u8], usize)> {
+    let mut rest = batch;
+    core::iter::from_fn(move || {
+        let (header, body) = rest.split_first_chunk()?;
+        let (header, frames) = (u64::from_le_bytes(*header), batch.len() - body.len());
+        let run;
+        (run, rest) = body.split_at_checked((header >> 32) as usize)?;
+        Some((TaskId(header as u32), run, frames))
+    })
+}

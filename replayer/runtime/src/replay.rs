@@ -1,0 +1,255 @@
+//! Applies records, one after another, switching tasks as they say.
+
+use crate::arrival::Approach;
+use crate::channel::{self, Channel};
+use crate::protocol::{self, Cause, MAX_BATCH, MAX_OUTPUT, Report, Setup};
+use crate::sandbox;
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+use alloc::vec;
+use alloc::vec::Vec;
+use retake_runtime::vectors::Vectors;
+use retake_runtime::{Engine, Machine, Policy, layout, sys};
+use retake_trace_format::cpu::Features;
+use retake_trace_format::record::{Event, EventKind, Record, Stream};
+use retake_trace_format::{FileId, Registers, SpaceId, Stamp, TaskId};
+
+/// Why a batch was not applied to its end.
+pub enum Interruption {
+    Diverged(Cause),
+    Damaged(&'static str),
+    Unsupported(&'static str),
+    /// This is now a forked child, with a log of its own.
+    Forked,
+}
+
+impl From<Cause> for Interruption {
+    fn from(cause: Cause) -> Self {
+        Self::Diverged(cause)
+    }
+}
+
+/// A task that is not the current one.
+struct Parked {
+    registers: Registers,
+    tick: u64,
+    vectors: Vectors,
+    staged: Vec<u8>,
+}
+
+pub struct Replay {
+    pub machine: &'static mut Machine,
+    pub engine: Engine,
+    pub channel: Channel,
+    pub setup: Setup,
+    /// What the current task is writing to a standard stream.
+    pub staged: Vec<u8>,
+    /// The file that was mapped last: its descriptor and length.
+    pub open_file: Option<(FileId, u64, u64)>,
+    /// The base that fs really has.
+    pub real_fs_base: u64,
+    /// The counters are set to stop at some tick, and would poll too often for anything else.
+    pub is_braking: bool,
+    pub events: u64,
+    current: TaskId,
+    has_exited: bool,
+    parked: BTreeMap<TaskId, Box<Parked>>,
+    reached: Stamp,
+}
+
+fn receive_setup(channel: &mut Channel) -> Setup {
+    let mut message = [0; 128];
+    let length = channel.receive(&mut message);
+    postcard::from_bytes(&message[..length]).expect("the supervisor begins with the setup")
+}
+
+impl Replay {
+    pub fn new(machine: &'static mut Machine, mut channel: Channel) -> Self {
+        let policy = Policy {
+            features: Features::ALL,
+            this_processor: true,
+            estimates: false,
+            spinning: true,
+        };
+        // SAFETY: the layout sets this range aside.
+        let engine = unsafe { Engine::new(layout::CODE_CACHE, policy) };
+        let setup = receive_setup(&mut channel);
+        Vectors::initial().restore(machine);
+        Self {
+            machine,
+            engine,
+            channel,
+            setup,
+            staged: Vec::new(),
+            open_file: None,
+            real_fs_base: 0,
+            is_braking: true,
+            events: 0,
+            current: setup.first_task,
+            has_exited: false,
+            parked: BTreeMap::new(),
+            reached: Stamp(0),
+        }
+    }
+
+    pub fn run(&mut self) -> ! {
+        let mut buffer = vec![0; MAX_BATCH];
+        loop {
+            self.channel.send(&Report::More { reached: self.reached });
+            let length = self.channel.receive(&mut buffer);
+            if length == 0 {
+                self.channel.send(&Report::Finished);
+                self.channel.receive(&mut buffer);
+            }
+            let report = match self.apply_batch(&buffer[..length]) {
+                Ok(()) | Err((_, Interruption::Forked)) => continue,
+                Err((offset, Interruption::Diverged(cause))) => {
+                    Report::Diverged { offset: offset as u32, at: self.machine.position(), cause }
+                }
+                Err((_, Interruption::Damaged(problem))) => Report::Damaged(problem),
+                Err((_, Interruption::Unsupported(problem))) => Report::Unsupported(problem),
+            };
+            self.channel.queue(&Report::Reached(self.reached));
+            self.channel.end_with(&report);
+        }
+    }
+
+    /// An interruption comes with the offset of its record.
+    fn apply_batch(&mut self, batch: &[u8]) -> Result<(), (usize, Interruption)> {
+        for (task, run, start) in protocol::runs(batch) {
+            self.switch_to(task).map_err(|problem| (start, problem))?;
+            let mut frames = run;
+            while !frames.is_empty() {
+                let offset = start + run.len() - frames.len();
+                let record;
+                (record, frames) = Record::decode(frames)
+                    .map_err(|_| (offset, Interruption::Damaged("a record is malformed")))?;
+                self.apply(&record).map_err(|problem| (offset, problem))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn park(&mut self, staged: Vec<u8>) -> Box<Parked> {
+        let (registers, tick) = (*self.machine.registers(), self.machine.position().tick);
+        Box::new(Parked { registers, tick, vectors: Vectors::capture(self.machine), staged })
+    }
+
+    fn switch_to(&mut self, task: TaskId) -> Result<(), Interruption> {
+        if task == self.current {
+            return Ok(());
+        }
+        let next = self
+            .parked
+            .remove(&task)
+            .ok_or(Interruption::Damaged("a task runs that does not exist"))?;
+        let staged = core::mem::replace(&mut self.staged, next.staged);
+        if !core::mem::take(&mut self.has_exited) {
+            let parked = self.park(staged);
+            self.parked.insert(self.current, parked);
+        }
+        self.current = task;
+        *self.machine.registers_mut() = next.registers;
+        self.machine.set_clock(next.tick);
+        next.vectors.restore(self.machine);
+        Ok(())
+    }
+
+    #[inline]
+    fn apply(&mut self, record: &Record) -> Result<(), Interruption> {
+        match *record {
+            Record::Event(ref event) => self.event(event)?,
+            Record::Effect(ref effect) => self.effect(effect)?,
+            Record::Release { at, digest, .. } => self.arrive(at, digest, Approach::Exact)?,
+            // The order of the batch has seen to it.
+            Record::Acquire { .. } => {}
+            Record::Waiting { at, digest, .. } => {
+                self.arrive(at, digest, Approach::UntilItLeaves)?
+            }
+            Record::Output { stamp, stream, length } => self.output(stamp, stream, length)?,
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn event(&mut self, event: &Event) -> Result<(), Interruption> {
+        let approach = match event.kind {
+            EventKind::Start { registers } => {
+                self.set_registers(&registers);
+                self.machine.set_clock(0);
+                Approach::Exact
+            }
+            EventKind::Signal { .. } | EventKind::Heartbeat { .. } => Approach::Exact,
+            _ => Approach::UntilItLeaves,
+        };
+        self.arrive(event.at, event.digest, approach)?;
+        self.reached = event.stamp;
+        match event.kind {
+            EventKind::Syscall { result, .. } => {
+                self.machine.registers_mut().complete_syscall(result);
+                self.machine.tick();
+            }
+            EventKind::Start { .. } | EventKind::Enter { .. } => {}
+            EventKind::Spawn { task, space } if space == self.setup.space => {
+                let parked = self.park(Vec::new());
+                self.parked.insert(task, parked);
+            }
+            EventKind::Spawn { space, .. } => self.fork(space)?,
+            EventKind::Instruction { length, .. } => self.skip(length),
+            EventKind::Signal { .. } => self.machine.tick(),
+            EventKind::Heartbeat { .. } => self.channel.send(&Report::Reached(self.reached)),
+            EventKind::Exit { .. } => self.has_exited = true,
+        }
+        self.events += 1;
+        Ok(())
+    }
+
+    pub fn skip(&mut self, length: u8) {
+        let registers = self.machine.registers_mut();
+        registers.pc = registers.pc.wrapping_add(length.into());
+    }
+
+    pub fn set_registers(&mut self, registers: &Registers) {
+        *self.machine.registers_mut() = *registers;
+        self.machine.registers_mut().set_flags(registers.flags);
+    }
+
+    fn output(&mut self, stamp: Stamp, stream: Stream, length: u64) -> Result<(), Interruption> {
+        self.reached = stamp;
+        let written = self
+            .staged
+            .get(..length as usize)
+            .ok_or(Interruption::Damaged("output was never staged"))?;
+        for bytes in written.chunks(MAX_OUTPUT) {
+            self.channel.queue(&Report::Output { stamp, task: self.current, stream, bytes });
+        }
+        self.staged.clear();
+        Ok(())
+    }
+
+    fn fork(&mut self, space: SpaceId) -> Result<(), Interruption> {
+        let Some((socket, _)) =
+            self.channel.ask_for_descriptor(&Report::Fork { stamp: self.reached, space })
+        else {
+            return Ok(());
+        };
+        // SAFETY: the child goes on with a copy of everything.
+        let child = unsafe { sys::call(libc::SYS_clone, [sandbox::FORK_FLAGS]) };
+        if child != 0 {
+            channel::close(socket);
+            if child < 0 {
+                return Err(Interruption::Unsupported(
+                    "it cannot make another process; check `ulimit -u` and free memory",
+                ));
+            }
+            self.channel.send(&Report::Forked(child as i32));
+            return Ok(());
+        }
+        sandbox::die_with_supervisor();
+        self.channel.switch_to(socket);
+        self.setup = receive_setup(&mut self.channel);
+        (self.current, self.events) = (self.setup.first_task, 0);
+        self.parked.clear();
+        Err(Interruption::Forked)
+    }
+}
