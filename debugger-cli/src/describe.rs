@@ -1,7 +1,7 @@
 //! One line of text for each thing that a log holds.
 
 use retake_syscalls::{Printed, signal_name};
-use retake_trace_format::index::Ending;
+use retake_trace_format::index::{Ending, Notice};
 use retake_trace_format::record::{
     Call, Effect, EventKind, Instruction, Mapping, Protection, Range, Record, Stream,
 };
@@ -134,6 +134,11 @@ fn backing(mapping: Mapping) -> String {
 }
 
 /// Such as `SIGSEGV`, or `signal 40` for one without a name.
+pub fn notice(notice: &Notice) -> String {
+    let process = notice.pid.map_or(String::new(), |pid| format!("process {pid}: "));
+    process + &crate::text::escaped(&notice.message)
+}
+
 pub fn signal(number: i32) -> String {
     signal_name(number).map_or_else(|| format!("signal {number}"), String::from)
 }

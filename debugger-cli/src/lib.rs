@@ -1,11 +1,13 @@
 //! The `record` and `replay` commands of the Retake debugger.
 
 pub mod describe;
+mod divergence;
 mod events;
 mod info;
 mod list;
 pub mod messages;
 pub mod progress;
+pub mod record;
 mod remove;
 pub mod replay;
 pub mod run;

@@ -1,18 +1,136 @@
 //! `replay run`.
 
 use crate::progress::Progress;
-use crate::status::Failure;
-use crate::{RunOptions, store};
+use crate::status::{Failure, Status};
+use crate::{RunOptions, describe, divergence, messages, replay, store};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use retake_replayer::{Error, Observer, Options};
 use retake_trace_format::Trace;
+use retake_trace_format::cpu::Model;
+use retake_trace_format::index::Ending;
+use retake_trace_format::record::Stream;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 
+/// Writes to a file or pipe are gathered up to this size.
+const BUFFER: usize = 64 << 10;
+
 pub fn run(options: &RunOptions) -> ExitCode {
-    open_verified(options).map_or_else(Failure::report, |_| ExitCode::SUCCESS)
+    replay(options).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 
-fn open_verified(options: &RunOptions) -> Result<Trace, Failure> {
+fn replay(options: &RunOptions) -> Result<(), Failure> {
     let trace = store::open(options.trace.as_deref())?;
+    replay::check_processes(&trace, &options.processes)?;
+    retake_replayer::check_processor(&trace).map_err(|error| failure(&trace, error))?;
     let mut progress = Progress::new("checking the trace");
     trace.verify(&mut |done, total| progress.set(done, total))?;
-    Ok(trace)
+    drop(progress);
+    let recorded_on = trace.header().processor;
+    if trace.is_tied_to_processor() && recorded_on != Model::host() {
+        messages::warning(format_args!(
+            "the program used instructions whose results are particular to its processor, {recorded_on}; the replay may diverge on this one"
+        ));
+    }
+    // Each process that is being replayed takes a socket.
+    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
+    }
+
+    let mut console = Console::new();
+    let options = Options { processes: options.processes.clone(), injection: None };
+    let result = retake_replayer::replay(&trace, &options, &mut console);
+    let flushed = console.flush();
+    drop(console);
+    result.map_err(|error| failure(&trace, error))?;
+    flushed?;
+    if !trace.is_finished() {
+        messages::note(
+            "the recording was cut short; the replay is exact up to its last complete cut",
+        );
+    } else if trace.processes().iter().any(|process| process.let_go) {
+        messages::note(
+            "some processes ran on unrecorded, and are replayed only so far; `replay info` lists them",
+        );
+    }
+    if let Some(ending @ Ending::Signalled { .. }) =
+        trace.processes().first().and_then(|command| command.ending)
+    {
+        messages::note(format_args!("when recorded, the command was {}", describe::ending(ending)));
+    }
+    Ok(())
+}
+
+fn failure(trace: &Trace, error: Error) -> Failure {
+    match error {
+        Error::Diverged(details) => {
+            Failure::new(Status::Diverged, divergence::report(trace, &details))
+        }
+        Error::Trace(error) => error.into(),
+        Error::Unsupported(_) => Failure::new(Status::Unsupported, error),
+        Error::Output(error) => error.into(),
+        Error::Failed(_) => Failure::new(Status::Failed, error),
+    }
+}
+
+/// Our standard streams. It holds bytes for one of them at a time, so that their order survives
+/// when both lead to one file.
+struct Console {
+    held: (Stream, Vec<u8>),
+    is_terminal: bool,
+    progress: Progress,
+    /// Drawing progress would erase the program's unfinished line.
+    is_mid_line: bool,
+}
+
+impl Console {
+    fn new() -> Self {
+        Self {
+            held: (Stream::Stdout, Vec::new()),
+            is_terminal: io::stdout().is_terminal(),
+            progress: Progress::new("replaying"),
+            is_mid_line: false,
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let (stream, bytes) = &mut self.held;
+        let (stdout, stderr) = (io::stdout(), io::stderr());
+        let fd = if *stream == Stream::Stdout { stdout.as_fd() } else { stderr.as_fd() };
+        let mut rest = bytes.as_slice();
+        while !rest.is_empty() {
+            match nix::unistd::write(fd, rest) {
+                Err(nix::Error::EINTR) => {}
+                // Whoever shares the pipe may have made it non-blocking.
+                Err(nix::Error::EAGAIN) => std::thread::sleep(std::time::Duration::from_millis(1)),
+                written => rest = &rest[written?..],
+            }
+        }
+        bytes.clear();
+        Ok(())
+    }
+}
+
+impl Observer for Console {
+    fn output(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
+        if stream != self.held.0 {
+            self.flush()?;
+            self.held.0 = stream;
+        }
+        self.held.1.extend_from_slice(bytes);
+        if self.is_terminal || stream == Stream::Stderr {
+            self.progress.clear();
+            self.is_mid_line = !bytes.ends_with(b"\n");
+        } else if self.held.1.len() < BUFFER {
+            return Ok(());
+        }
+        self.flush()
+    }
+
+    fn progress(&mut self, done: u64, total: u64) {
+        if !self.is_mid_line {
+            self.progress.set(done, total);
+        }
+    }
 }

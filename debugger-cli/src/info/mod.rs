@@ -26,9 +26,7 @@ pub fn print(trace: &Trace, json: bool, out: &mut dyn Write) -> Result<(), Failu
         writeln!(out, "\nNotices:")?;
     }
     for notice in trace.notices() {
-        let process = notice.pid.map_or(String::new(), |pid| format!("process {pid}: "));
-        let (message, kind) = (text::escaped(&notice.message), text::escaped(&notice.kind));
-        writeln!(out, "  {process}{message} [{kind}]")?;
+        writeln!(out, "  {} [{}]", describe::notice(notice), text::escaped(&notice.kind))?;
     }
     Ok(())
 }

@@ -1,0 +1,215 @@
+//! Moves the tasks' logs from their rings to the trace, on a thread of its own.
+
+use crate::segment::{Segment, SlotIndex, futex_wait, futex_wake};
+use retake_record_runtime::protocol::RING_SIZE;
+use retake_trace_format::index::Entry;
+use retake_trace_format::record::Record;
+use retake_trace_format::{SpaceId, TaskId, TraceWriter};
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{Scope, ScopedJoinHandle};
+use std::time::{Duration, Instant};
+
+/// A heartbeat is asked for in one flush and written in the next, and both fit in 100 ms.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(40);
+/// Between flushes, a ring is drained only if it holds this much.
+const WORTH_A_CHUNK: u64 = RING_SIZE as u64 / 8;
+
+enum Order {
+    Attach(SlotIndex, Tap),
+    /// The task is gone. Its slot comes back once it is empty.
+    Retire(SlotIndex),
+    Flush,
+    Finish,
+}
+
+struct Tap {
+    space: SpaceId,
+    task: TaskId,
+    /// The ring's head when a `Waiting` record was last added for it.
+    waiting_logged: Option<u64>,
+}
+
+/// The supervisor's handle on the thread. It also hands out slots.
+pub struct Drain<'scope> {
+    segment: &'scope Segment,
+    orders: Sender<Order>,
+    returned: Receiver<SlotIndex>,
+    free: Vec<SlotIndex>,
+    never_used: std::ops::Range<usize>,
+    retiring: usize,
+    thread: Option<ScopedJoinHandle<'scope, io::Result<()>>>,
+}
+
+impl<'scope> Drain<'scope> {
+    pub fn start(
+        scope: &'scope Scope<'scope, '_>,
+        segment: &'scope Segment,
+        writer: &'scope TraceWriter,
+    ) -> io::Result<Self> {
+        let (orders, inbox) = mpsc::channel();
+        let (outbox, returned) = mpsc::channel();
+        let mut worker =
+            Worker { segment, writer, inbox, outbox, taps: BTreeMap::new(), frames: Vec::new() };
+        let thread = std::thread::Builder::new().spawn_scoped(scope, move || worker.run())?;
+        Ok(Self {
+            segment,
+            orders,
+            returned,
+            free: Vec::new(),
+            never_used: 0..segment.slots,
+            retiring: 0,
+            thread: Some(thread),
+        })
+    }
+
+    /// A thread that has failed takes no orders, and [`Drain::finish`] says why.
+    fn order(&self, order: Order, at_once: bool) {
+        let _ = self.orders.send(order);
+        if at_once {
+            let doorbell = &self.segment.shared().doorbell.0;
+            doorbell.store(1, Ordering::SeqCst);
+            futex_wake(doorbell);
+        }
+    }
+
+    /// An empty slot, unless all are in use.
+    pub fn reserve(&mut self) -> Option<SlotIndex> {
+        let before = self.free.len();
+        self.free.extend(self.returned.try_iter());
+        self.retiring -= self.free.len() - before;
+        self.free.pop().or_else(|| self.never_used.next().map(SlotIndex)).or_else(|| {
+            self.retiring = self.retiring.checked_sub(1)?;
+            self.order(Order::Flush, true);
+            self.returned.recv().ok()
+        })
+    }
+
+    pub fn unreserve(&mut self, slot: SlotIndex) {
+        self.free.push(slot);
+    }
+
+    pub fn attach(&self, slot: SlotIndex, space: SpaceId, task: TaskId) {
+        self.order(Order::Attach(slot, Tap { space, task, waiting_logged: None }), false);
+    }
+
+    pub fn retire(&mut self, slot: SlotIndex) {
+        self.retiring += 1;
+        self.order(Order::Retire(slot), false);
+    }
+
+    /// Flushes once more.
+    pub fn finish(&mut self) -> io::Result<()> {
+        self.order(Order::Finish, true);
+        let joined = self.thread.take().map_or(Ok(Ok(())), ScopedJoinHandle::join);
+        joined.unwrap_or_else(|_| Err(io::Error::other("the thread that writes it panicked")))
+    }
+}
+
+impl Drop for Drain<'_> {
+    fn drop(&mut self) {
+        self.order(Order::Finish, true);
+    }
+}
+
+struct Worker<'a> {
+    segment: &'a Segment,
+    writer: &'a TraceWriter,
+    inbox: Receiver<Order>,
+    outbox: Sender<SlotIndex>,
+    /// By slot.
+    taps: BTreeMap<usize, Tap>,
+    frames: Vec<u8>,
+}
+
+impl Worker<'_> {
+    fn run(&mut self) -> io::Result<()> {
+        let result = self.serve();
+        if result.is_err() {
+            // Nobody must wait for room that will not come. The signal wakes the supervisor.
+            self.segment.shared().let_go.store(true, Ordering::SeqCst);
+            let _ = nix::sys::signal::kill(nix::unistd::getpid(), nix::sys::signal::SIGCHLD);
+        }
+        result
+    }
+
+    fn serve(&mut self) -> io::Result<()> {
+        let shared = self.segment.shared();
+        let mut next_flush = Instant::now() + FLUSH_INTERVAL;
+        loop {
+            futex_wait(&shared.doorbell.0, 0, next_flush.saturating_duration_since(Instant::now()));
+            shared.doorbell.0.store(0, Ordering::SeqCst);
+            // Drawn before anything is looked at, so that all before it is found.
+            let stamp = shared.draw_stamp();
+            let (mut flushes, mut finishes) = (Instant::now() >= next_flush, false);
+            while let Ok(order) = self.inbox.try_recv() {
+                match order {
+                    Order::Attach(slot, tap) => _ = self.taps.insert(slot.0, tap),
+                    Order::Retire(slot) => {
+                        self.drain(slot, true)?;
+                        self.taps.remove(&slot.0);
+                        self.segment.slot(slot).reset();
+                        let _ = self.outbox.send(slot);
+                    }
+                    Order::Flush => flushes = true,
+                    Order::Finish => (flushes, finishes) = (true, true),
+                }
+            }
+            for slot in self.taps.keys().copied().collect::<Vec<_>>() {
+                self.drain(SlotIndex(slot), flushes)?;
+            }
+            if flushes {
+                self.writer.append(&Entry::Flushed { stamp, wall_time: crate::wall_time() })?;
+                shared.beat.fetch_add(1, Ordering::Relaxed);
+                next_flush = Instant::now() + FLUSH_INTERVAL;
+            }
+            if finishes {
+                return Ok(());
+            }
+        }
+    }
+
+    fn drain(&mut self, index: SlotIndex, fully: bool) -> io::Result<()> {
+        let (slot, Some(tap)) = (self.segment.slot(index), self.taps.get_mut(&index.0)) else {
+            return Ok(());
+        };
+        let (tail, head) = (slot.tail.0.load(Ordering::Relaxed), slot.head.load(Ordering::Acquire));
+        let length = head.wrapping_sub(tail);
+        if length > RING_SIZE as u64 {
+            return Err(io::Error::other("the program overwrote the recorder's memory"));
+        } else if !fully && length < WORTH_A_CHUNK {
+            return Ok(());
+        }
+        self.frames.clear();
+        let offset = tail as usize % RING_SIZE;
+        let first = (length as usize).min(RING_SIZE - offset);
+        for (start, length) in [(offset, first), (0, length as usize - first)] {
+            // SAFETY: these bytes are in the ring, and the task leaves them alone until `tail` moves.
+            self.frames.extend_from_slice(unsafe {
+                std::slice::from_raw_parts(slot.ring.get().cast::<u8>().add(start), length)
+            });
+        }
+        slot.tail.0.store(head, Ordering::Release);
+        slot.drained.fetch_add(1, Ordering::SeqCst);
+        if slot.wants_room.swap(false, Ordering::SeqCst) {
+            futex_wake(&slot.drained);
+        }
+        if let Some((at, digest, call)) =
+            slot.waiting_at(head).filter(|_| fully && tap.waiting_logged != Some(head))
+        {
+            tap.waiting_logged = Some(head);
+            let mut frame = [0; 128];
+            let length = Record::Waiting { at, digest, call }
+                .encode(&mut frame)
+                .expect("the record is short");
+            self.frames.extend_from_slice(&frame[..length]);
+        }
+        if self.frames.is_empty() {
+            Ok(())
+        } else {
+            self.writer.append_chunk(tap.space, tap.task, &self.frames)
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! What the command inherits from whoever started the supervisor.
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::stat::fstat;
+use retake_record_runtime::protocol::{FileStatus, Inherited};
+use retake_runtime::signals::FAULTS;
+use retake_tracee::SignalState;
+use std::io;
+use std::os::fd::AsFd;
+
+/// Also lifts the soft limits on memory, which the runtime enforces on the guest alone.
+pub fn inherit(signals: SignalState) -> Inherited {
+    let limits = [Resource::RLIMIT_AS, Resource::RLIMIT_DATA].map(|resource| {
+        let (soft, hard) = getrlimit(resource).unwrap_or((u64::MAX, u64::MAX));
+        let _ = setrlimit(resource, hard, hard);
+        [soft, hard]
+    });
+    let mut inherited =
+        Inherited { limits, ignored_faults: signals.ignored & FAULTS, ..Inherited::default() };
+    for (fd, outputs) in (1..).zip(&mut inherited.outputs) {
+        // SAFETY: this only asks. A descriptor that the command will not get is close-on-exec.
+        let is_inherited = unsafe { libc::fcntl(fd, libc::F_GETFD) } == 0;
+        outputs[0] = if is_inherited { fd as u32 + 1 } else { 0 };
+    }
+    inherited
+}
+
+/// See `Settings::streams`.
+pub fn streams() -> [u64; 2] {
+    [io::stdout().as_fd(), io::stderr().as_fd()].map(|fd| match fstat(fd) {
+        Ok(stat)
+            if stat.st_mode & libc::S_IFMT == libc::S_IFCHR && libc::major(stat.st_rdev) == 1 =>
+        {
+            0
+        }
+        Ok(stat) => FileStatus(&stat).identity(),
+        Err(_) => 0,
+    })
+}

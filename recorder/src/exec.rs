@@ -1,0 +1,301 @@
+//! Describes the image that exec has made, and loads the runtime beside it.
+
+use crate::segment::Segment;
+use crate::snapshots::{Snapshot, Snapshots};
+use crate::vdso::Vdso;
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{LittleEndian, ReadCache, elf};
+use retake_record_runtime::protocol::{Boot, ImageRegion, MAX_IMAGE_REGIONS};
+use retake_runtime::layout::{RESERVED, SHARED, page_down};
+use retake_trace_format::{FileId, Gpr, PAGE, Protection, Range, Registers};
+use retake_tracee::{Image, MapsEntry, Stopped, Tid};
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
+
+const CODE_SEGMENT_64: u64 = 0x33;
+
+pub enum Problem {
+    /// The process was killed.
+    Gone,
+    /// This program can only run unrecorded. The text goes after its name.
+    Unrecordable(String),
+    /// It would have other privileges natively, and gets them only from an exec that is not traced.
+    Privileged(&'static str),
+    /// The trace cannot be written.
+    Write(io::Error),
+}
+
+impl From<retake_tracee::Error> for Problem {
+    fn from(error: retake_tracee::Error) -> Self {
+        match error {
+            retake_tracee::Error::Gone => Self::Gone,
+            error => Self::Unrecordable(format!("cannot be prepared for recording: {error}")),
+        }
+    }
+}
+
+fn unreadable(error: io::Error) -> Problem {
+    Problem::Unrecordable(format!("cannot be read, so it cannot be recorded: {error}"))
+}
+
+/// The path of the program that a process runs, or failing that its name.
+pub fn executable(tid: Tid) -> Vec<u8> {
+    let path = fs::read_link(tid.proc("exe")).map(|path| path.into_os_string().into_vec());
+    path.unwrap_or_else(|_| tid.status_field("Name").unwrap_or_default().into_bytes())
+}
+
+pub fn arguments(tid: Tid) -> Vec<Vec<u8>> {
+    let text = fs::read(tid.proc("cmdline")).unwrap_or_default();
+    text.split_inclusive(|byte| *byte == 0).map(|word| word[..word.len() - 1].to_vec()).collect()
+}
+
+pub struct Loader {
+    runtime: Image,
+    vdso: Option<(Vdso, FileId)>,
+}
+
+impl Loader {
+    pub fn new() -> Self {
+        let runtime =
+            Image::parse(retake_runtime_images::RECORD).expect("the runtime is an ELF file");
+        assert_eq!(runtime.extent.start, retake_runtime::layout::IMAGE);
+        Self { runtime, vdso: None }
+    }
+
+    /// Fills in what `boot` says about the program, and leaves the tracee ready to start the
+    /// runtime. If this fails, the tracee can still run natively.
+    pub fn load(
+        &mut self,
+        tracee: &mut Stopped,
+        boot: &mut Boot,
+        slot_number: u64,
+        segment: &Segment,
+        snapshots: &Snapshots,
+    ) -> Result<(), Problem> {
+        let registers = tracee.registers()?;
+        let program = File::open(tracee.tid().proc("exe")).map_err(unreadable)?;
+        check_privileges(&program)?;
+        if registers.cs != CODE_SEGMENT_64 {
+            return Err(Problem::Unrecordable(
+                "is a 32-bit program, which Retake cannot record".into(),
+            ));
+        }
+        boot.registers = Registers {
+            pc: registers.rip,
+            flags: Registers::INITIAL_FLAGS,
+            ..Registers::default()
+        };
+        boot.registers[Gpr::Rsp] = registers.rsp;
+        boot.signal_mask = tracee.signal_mask()?;
+        self.describe(tracee, boot, &program, snapshots)?;
+        if let Err(problem) = self.map_runtime(tracee, segment) {
+            tracee.set_signal_mask(boot.signal_mask)?;
+            return Err(problem);
+        }
+        let start =
+            retake_tracee::Registers { rip: self.runtime.entry, rdi: slot_number, ..registers };
+        Ok(tracee.set_registers(&start)?)
+    }
+
+    fn describe(
+        &mut self,
+        tracee: &mut Stopped,
+        boot: &mut Boot,
+        program: &File,
+        snapshots: &Snapshots,
+    ) -> Result<(), Problem> {
+        let tid = tracee.tid();
+        let mut files: Vec<(Vec<u8>, Snapshot, Vec<u64>)> = Vec::new();
+        (boot.region_count, boot.clock_gettime) = (0, 0);
+        for entry in MapsEntry::all(tid).map_err(unreadable)? {
+            let range = Range::between(entry.start, entry.end);
+            let mut region = ImageRegion {
+                range,
+                protection: Protection(entry.protection),
+                is_stack: entry.name == b"[stack]",
+                identity: 0,
+                file: FileId(0),
+                offset: entry.offset,
+                written: Range::default(),
+            };
+            match entry.name.as_slice() {
+                b"" | b"[heap]" => {}
+                b"[stack]" => {
+                    region.written = Range::between(boot.registers[Gpr::Rsp], range.end())
+                }
+                b"[vdso]" => {
+                    let (vdso, id) = self.hide_vdso(tracee, range, snapshots)?;
+                    boot.clock_gettime =
+                        vdso.clock_gettime.map_or(0, |offset| range.start + offset);
+                    (region.identity, region.file) = (u64::MAX, *id);
+                }
+                [b'[', ..] => continue,
+                name => {
+                    if files.iter().all(|(known, ..)| known != name) {
+                        let (snapshot, tails) = store(tid, &entry, program, snapshots)?;
+                        files.push((entry.name.clone(), snapshot, tails));
+                    }
+                    let (_, snapshot, tails) =
+                        files.iter().find(|(known, ..)| known == name).expect("it was just added");
+                    (region.identity, region.file) = (snapshot.identity, snapshot.id);
+                    let mut pages = tails
+                        .iter()
+                        .map(|offset| offset.wrapping_sub(entry.offset))
+                        .filter(|at| *at < range.length);
+                    if let Some(first) = pages.next() {
+                        region.written = Range::between(
+                            range.start + first,
+                            range.start + pages.next_back().unwrap_or(first) + PAGE,
+                        );
+                    }
+                }
+            }
+            let too_many = || {
+                Problem::Unrecordable(format!(
+                    "has more than {MAX_IMAGE_REGIONS} segments, which is Retake's limit"
+                ))
+            };
+            *boot.regions.get_mut(boot.region_count).ok_or_else(too_many)? = region;
+            boot.region_count += 1;
+        }
+        Ok(())
+    }
+
+    fn hide_vdso(
+        &mut self,
+        tracee: &mut Stopped,
+        range: Range,
+        snapshots: &Snapshots,
+    ) -> Result<&(Vdso, FileId), Problem> {
+        let known = match &mut self.vdso {
+            Some(known) => known,
+            empty => {
+                let mut original = vec![0; range.length as usize];
+                tracee.read(range.start, &mut original)?;
+                let vdso = Vdso::disguise(&original).map_err(|error| {
+                    Problem::Unrecordable(format!("has a vDSO that cannot be read: {error}"))
+                })?;
+                let id = snapshots
+                    .writer
+                    .snapshot_bytes(&vdso.bytes, b"[vdso]")
+                    .map_err(Problem::Write)?;
+                empty.insert((vdso, id))
+            }
+        };
+        for &offset in &known.0.changed_words {
+            tracee.poke(range.start + offset as u64, &known.0.bytes[offset..offset + 8])?;
+        }
+        Ok(known)
+    }
+
+    fn map_runtime(&self, tracee: &mut Stopped, segment: &Segment) -> Result<(), Problem> {
+        let map = |start, length, protection: i32, placement: i32| {
+            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | placement;
+            (libc::SYS_mmap, [start, length, protection as u64, flags as u64, u64::MAX, 0])
+        };
+        let image = &self.runtime.extent;
+        let attach =
+            (libc::SYS_shmat, [segment.id as u64, SHARED.start, libc::SHM_REMAP as u64, 0, 0, 0]);
+        let [reserved, mapped, mut attached] = tracee.run_calls(&[
+            map(RESERVED.start, RESERVED.length, libc::PROT_NONE, libc::MAP_FIXED_NOREPLACE),
+            map(
+                image.start,
+                image.end - image.start,
+                libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC,
+                libc::MAP_FIXED,
+            ),
+            attach,
+        ])?;
+        let effective_user =
+            || tracee.tid().status_field("Uid")?.split_whitespace().nth(1)?.parse().ok();
+        if attached == -i64::from(libc::EACCES)
+            && let Some(user) = effective_user()
+        {
+            segment.lend_to(user);
+            [attached] = tracee.run_calls(&[attach])?;
+        }
+        for (result, what) in [
+            (reserved, "cannot reserve 256 GiB of addresses for the recorder (raise `ulimit -v`)"),
+            (mapped, "may not map the recorder's code (a security policy forbids writable code)"),
+            (
+                attached,
+                "cannot attach the recorder's shared memory (it may be in another IPC namespace)",
+            ),
+        ] {
+            if result < 0 {
+                return Err(Problem::Unrecordable(format!(
+                    "{what}: {}",
+                    io::Error::from_raw_os_error(-result as i32)
+                )));
+            }
+        }
+        Ok(self.runtime.copy_into(tracee)?)
+    }
+}
+
+fn check_privileges(program: &File) -> Result<(), Problem> {
+    let mode = program.metadata().map_err(unreadable)?.mode();
+    let set_gid = libc::S_ISGID | libc::S_IXGRP;
+    // SAFETY: with no buffer, it only reports the attribute's size.
+    let has_capabilities = || unsafe {
+        libc::fgetxattr(
+            std::os::fd::AsRawFd::as_raw_fd(program),
+            c"security.capability".as_ptr(),
+            std::ptr::null_mut(),
+            0,
+        ) > 0
+    };
+    if mode & libc::S_ISUID != 0 {
+        Err(Problem::Privileged("is set-uid"))
+    } else if mode & set_gid == set_gid {
+        Err(Problem::Privileged("is set-gid"))
+    } else if !nix::unistd::geteuid().is_root() && has_capabilities() {
+        Err(Problem::Privileged("has file capabilities"))
+    } else {
+        Ok(())
+    }
+}
+
+/// Stores the program or its interpreter. Also returns the offsets of the pages in which the
+/// kernel has zeroed what follows a segment, in rising order.
+fn store(
+    tid: Tid,
+    entry: &MapsEntry,
+    program: &File,
+    snapshots: &Snapshots,
+) -> Result<(Snapshot, Vec<u64>), Problem> {
+    let is_program =
+        program.metadata().is_ok_and(|it| it.ino() == entry.inode) || entry.name == executable(tid);
+    let name = OsStr::from_bytes(&entry.name);
+    let in_its_root = || File::open(tid.proc("root").join(OsStr::from_bytes(&entry.name[1..])));
+    let file =
+        if is_program { program.try_clone() } else { File::open(name).or_else(|_| in_its_root()) };
+    let file = match file.map_err(unreadable)? {
+        // In another mount namespace, the same path can be another file.
+        file if !is_program && file.metadata().is_ok_and(|it| it.ino() != entry.inode) => {
+            in_its_root().unwrap_or(file)
+        }
+        file => file,
+    };
+    let reader = ReadCache::new(&file);
+    let header = elf::FileHeader64::<LittleEndian>::parse(&reader);
+    let segments = header.and_then(|header| header.program_headers(LittleEndian, &reader));
+    let mut tails: Vec<_> = segments
+        .map_err(|_| {
+            Problem::Unrecordable("is not a 64-bit ELF program, so Retake cannot record it".into())
+        })?
+        .iter()
+        .filter(|it| {
+            it.p_type(LittleEndian) == elf::PT_LOAD
+                && it.p_memsz(LittleEndian) > it.p_filesz(LittleEndian)
+        })
+        .map(|it| page_down(it.p_offset(LittleEndian).wrapping_add(it.p_filesz(LittleEndian))))
+        .collect();
+    tails.sort_unstable();
+    let snapshot =
+        snapshots.take(&file, &entry.name, Range::new(0, u64::MAX)).map_err(Problem::Write)?;
+    Ok((snapshot, tails))
+}

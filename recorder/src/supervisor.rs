@@ -1,0 +1,481 @@
+//! Follows the command's threads and processes from launch until they end or are let go.
+
+use crate::drain::Drain;
+use crate::exec::{self, Loader, Problem};
+use crate::job_control::JobControl;
+use crate::notices::Notices;
+use crate::segment::{Segment, SlotIndex, futex_wake};
+use crate::snapshots::Snapshots;
+use crate::{Error, Options, Outcome, environment, requests};
+use anyhow::{Context, anyhow};
+use retake_record_runtime::protocol::{Inherited, Newborn, Settings};
+use retake_trace_format::cpu::Features;
+use retake_trace_format::index::{self, Birth, Ending, Entry, Header, Origin};
+use retake_trace_format::{SnapshotCache, SpaceId, TaskId, TraceWriter};
+use retake_tracee::{Cause, Event, Launch, SignalState, Status, Stopped, Tid};
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::Ordering;
+
+/// A traced thread that runs under the runtime.
+#[derive(Clone, Copy)]
+struct Live {
+    task: TaskId,
+    slot: SlotIndex,
+    pid: u32,
+    is_stopped: bool,
+    /// It has exited, and is reported only when the rest of its process has.
+    is_zombie: bool,
+}
+
+pub struct Supervisor<'a> {
+    segment: &'a Segment,
+    writer: &'a TraceWriter,
+    pub snapshots: Snapshots<'a>,
+    drain: Drain<'a>,
+    loader: Loader,
+    job: JobControl,
+    notices: Notices,
+    command: Tid,
+    /// What the command inherits, until its first exec.
+    before_exec: Option<Inherited>,
+    status: Option<Status>,
+    live: HashMap<Tid, Live>,
+    /// Each task's process and space. A creator may be gone before its child reports.
+    origins: HashMap<TaskId, (u32, SpaceId)>,
+    /// A new thread and its creator each report it, in either order. These have had one report.
+    awaited: HashSet<Tid>,
+    unannounced: HashSet<Tid>,
+    failure: Option<anyhow::Error>,
+    /// The command itself cannot be recorded.
+    refusal: Option<anyhow::Error>,
+}
+
+pub fn supervise(
+    options: &Options,
+    header: &Header,
+    host_features: Features,
+    signals: SignalState,
+    writer: &TraceWriter,
+) -> Result<Outcome, Error> {
+    let inherited = environment::inherit(signals);
+    let settings = Settings {
+        seed: header.seed,
+        shown_features: header.features,
+        host_features,
+        streams: environment::streams(),
+    };
+    let segment = Segment::create(settings).context(
+        "cannot create System V shared memory (check `ulimit -v`, kernel.shmmax and kernel.shmmni)",
+    )?;
+    let mut launched = Launch { command: &options.command, signals }.start().context(
+        "cannot start the program under ptrace (check kernel.yama.ptrace_scope and the container's seccomp profile; \
+         a recorder cannot itself be recorded or traced)",
+    )?;
+    std::thread::scope(|scope| {
+        let cache = options.cache.as_deref().and_then(SnapshotCache::open);
+        let mut supervisor = Supervisor {
+            segment: &segment,
+            writer,
+            snapshots: Snapshots { writer, shared: segment.shared(), cache },
+            drain: Drain::start(scope, &segment, writer).context("cannot start a thread")?,
+            loader: Loader::new(),
+            job: JobControl::new(launched.tid),
+            notices: Notices::default(),
+            command: launched.tid,
+            before_exec: Some(inherited),
+            status: None,
+            live: HashMap::new(),
+            origins: HashMap::new(),
+            awaited: HashSet::new(),
+            unannounced: HashSet::new(),
+            failure: None,
+            refusal: None,
+        };
+        supervisor.follow(options.wait);
+        if let Some(refusal) = supervisor.refusal.take() {
+            return Err(refusal.into());
+        } else if supervisor.before_exec.is_some() {
+            return Err(launched.exec_error().map_or_else(
+                || anyhow!("it was killed before it could start").into(),
+                Error::Exec,
+            ));
+        }
+        Ok(supervisor.conclude())
+    })
+}
+
+impl Supervisor<'_> {
+    fn follow(&mut self, wait_for_all: bool) {
+        loop {
+            while let Some(event) = retake_tracee::poll() {
+                self.handle(event);
+                if self.status.is_some() && !wait_for_all {
+                    return;
+                }
+            }
+            let has_failed =
+                self.failure.is_some() || self.segment.shared().let_go.load(Ordering::SeqCst);
+            let all_ended =
+                self.status.is_some() && self.live.is_empty() && self.awaited.is_empty();
+            if has_failed || all_ended || self.job.is_dismissed() {
+                return;
+            }
+            self.sleep();
+        }
+    }
+
+    fn sleep(&mut self) {
+        let all_stopped = self.awaited.is_empty()
+            && self.live.values().all(|live| live.is_stopped || live.is_zombie);
+        self.job.sleep(|tid| self.live.contains_key(&tid), all_stopped);
+    }
+
+    pub fn fail(&mut self, error: anyhow::Error) {
+        self.failure.get_or_insert(error);
+    }
+
+    fn check_write(&mut self, result: std::io::Result<()>) {
+        if let Err(error) = result
+            .context("cannot write the trace (free some space, or choose another place with -o)")
+        {
+            self.fail(error);
+        }
+    }
+
+    pub fn append(&mut self, entry: &Entry) {
+        self.check_write(self.writer.append(entry));
+    }
+
+    pub fn notice(&mut self, kind: &str, pid: u32, message: String) {
+        let result = self.notices.add(self.writer, kind, pid, message);
+        self.check_write(result);
+    }
+
+    pub fn leader_exits(&mut self, tid: Tid) {
+        self.live.entry(tid).and_modify(|live| live.is_zombie = true);
+    }
+
+    fn handle(&mut self, event: Event) {
+        let (mut tracee, cause) = match event {
+            Event::Ended(tid, status) => return self.ended(tid, status),
+            Event::Stopped(tracee, Cause::Exec) => return self.exec(tracee),
+            Event::Stopped(tracee, cause) => (tracee, cause),
+        };
+        let tid = tracee.tid();
+        if !self.live.contains_key(&tid) && tid != self.command {
+            self.first_report(tid);
+            if self.adopt(&mut tracee).is_none() {
+                tracee.detach(0);
+                return;
+            }
+        }
+        let live = self.live.get_mut(&tid).map(|live| {
+            live.is_stopped = matches!(cause, Cause::JobControl(_));
+            *live
+        });
+        let is_command =
+            live.is_some_and(|live| live.pid == self.command.0 as u32) && self.status.is_none();
+        match (cause, live) {
+            (Cause::Signal(libc::SIGTRAP), Some(live)) if requests::is_request(&tracee) => {
+                // It can fail only if the process is dying, or asks nonsense.
+                let _ = self.answer(&mut tracee, live.pid);
+                tracee.resume(0);
+            }
+            (Cause::Signal(signal), _) => {
+                if let Some(live) = live {
+                    self.segment.slot(live.slot).signals_seen.fetch_add(1, Ordering::SeqCst);
+                }
+                if is_command && let Ok(info) = tracee.signal_info() {
+                    self.job.saw(&info);
+                }
+                tracee.resume(signal);
+            }
+            (Cause::JobControl(signal), _) => {
+                if let Some(live) = live {
+                    self.segment.shared().unlock_outputs(live.task, futex_wake);
+                }
+                if is_command {
+                    self.job.command_stopped(signal);
+                }
+                tracee.listen();
+            }
+            (Cause::Cloned, _) => {
+                self.announce_child(&tracee);
+                tracee.resume(0);
+            }
+            (Cause::Attention | Cause::Exec, _) => {
+                if is_command {
+                    self.job.command_continued();
+                }
+                tracee.resume(0);
+            }
+        }
+    }
+
+    fn announce_child(&mut self, creator: &Stopped) {
+        if let Ok(child) = creator.other_thread()
+            && !self.unannounced.remove(&child)
+        {
+            self.awaited.insert(child);
+        }
+    }
+
+    fn first_report(&mut self, child: Tid) {
+        if !self.awaited.remove(&child) {
+            self.unannounced.insert(child);
+        }
+    }
+
+    fn reserve_slot(&mut self) -> Option<SlotIndex> {
+        let slot = self.drain.reserve();
+        if slot.is_none() {
+            self.fail(anyhow!(
+                "more than {} threads were alive at once, which is Retake's limit",
+                self.segment.slots
+            ));
+        }
+        slot
+    }
+
+    /// Gives a new thread or process its slot.
+    fn adopt(&mut self, tracee: &mut Stopped) -> Option<()> {
+        let mut registers = tracee.registers().ok()?;
+        let Newborn { task, space, creator, is_thread } =
+            Newborn::unpack([registers.r12, registers.r13]);
+        let Some(slot) = self.reserve_slot() else {
+            // It must not run unlogged beside others that are still logged.
+            self.segment.shared().let_go.store(true, Ordering::SeqCst);
+            return None;
+        };
+        let &(parent_pid, parent_space) = self.origins.get(&creator)?;
+        if space != parent_space {
+            self.append(&Entry::Space(index::Space {
+                id: space,
+                first_task: task,
+                origin: Origin::Fork { parent: parent_space },
+            }));
+        }
+        let tid = tracee.tid();
+        let (pid, birth) = if is_thread {
+            (parent_pid, Birth::Thread { creator })
+        } else {
+            (tid.0 as u32, Birth::Process { creator })
+        };
+        self.enrol(index::Task { id: task, space, pid, tid: tid.0 as u32, birth }, slot);
+        registers.r14 = slot.number();
+        let _ = tracee.set_registers(&registers);
+        Some(())
+    }
+
+    fn enrol(&mut self, entry: index::Task, slot: SlotIndex) {
+        let index::Task { id: task, space, pid, tid, .. } = entry;
+        self.append(&Entry::Task(entry));
+        self.drain.attach(slot, space, task);
+        self.origins.insert(task, (pid, space));
+        self.live
+            .insert(Tid(tid as i32), Live { task, slot, pid, is_stopped: false, is_zombie: false });
+    }
+
+    fn retire(&mut self, live: Live) {
+        self.segment.shared().unlock_outputs(live.task, futex_wake);
+        self.drain.retire(live.slot);
+    }
+
+    fn ended(&mut self, tid: Tid, status: Status) {
+        let is_command = tid == self.command && self.status.is_none();
+        if is_command {
+            self.status = Some(status);
+            self.job.command_ended();
+        }
+        let Some(live) = self.live.remove(&tid) else {
+            return if !is_command {
+                self.first_report(tid)
+            };
+        };
+        self.retire(live);
+        if live.pid == tid.0 as u32 {
+            let ending = match status {
+                Status::Exited(status) => Ending::Exited { status },
+                Status::Signalled { signal, core_dumped } => {
+                    Ending::Signalled { signal, core_dumped }
+                }
+            };
+            self.append(&Entry::Ended { task: live.task, ending });
+        }
+    }
+
+    /// The caller of an exec takes over its process's id, and the first thread vanishes unreported.
+    fn take_caller(&mut self, tracee: &Stopped) -> Option<Live> {
+        let caller = self.live.remove(&tracee.other_thread().ok()?);
+        if let Some(leader) = self.live.remove(&tracee.tid()) {
+            self.retire(leader);
+        }
+        caller
+    }
+
+    fn exec(&mut self, mut tracee: Stopped) {
+        let tid = tracee.tid();
+        let caller = self.take_caller(&tracee);
+        if caller.is_none() && self.before_exec.is_none() {
+            return tracee.resume(0);
+        }
+        let executable = exec::executable(tid);
+        let problem = self.start_runtime(&mut tracee, caller, &executable).err();
+        let name = String::from_utf8_lossy(&executable);
+        let reason = match (problem, caller) {
+            (Some(Problem::Gone), Some(caller)) => {
+                // Its death is still to be reported, and belongs to what it was.
+                self.live.insert(tid, caller);
+                return;
+            }
+            (None | Some(Problem::Gone), _) => None,
+            (Some(Problem::Unrecordable(reason)), _) => Some(reason),
+            (Some(Problem::Privileged(why)), _) => {
+                let _ = tracee.prepare_exec_again(&executable);
+                Some(format!("{why}, and would lose its privileges if it were recorded"))
+            }
+            (Some(Problem::Write(error)), _) => {
+                let reason = format!("cannot be stored in the trace: {error}");
+                self.check_write(Err(error));
+                Some(reason)
+            }
+        };
+        match (reason, caller) {
+            (None, _) => tracee.resume(0),
+            (Some(reason), None) => {
+                self.refusal = Some(anyhow!("{name} {reason}"));
+                tracee.kill();
+            }
+            (Some(reason), Some(caller)) => {
+                self.notice(
+                    "unrecorded-program",
+                    caller.pid,
+                    format!("{name} {reason}; it ran unrecorded"),
+                );
+                self.append(&Entry::Ended { task: caller.task, ending: Ending::LetGo });
+                tracee.detach(0);
+            }
+        }
+        if let Some(caller) = caller {
+            self.retire(caller);
+        }
+    }
+
+    fn start_runtime(
+        &mut self,
+        tracee: &mut Stopped,
+        caller: Option<Live>,
+        executable: &[u8],
+    ) -> Result<(), Problem> {
+        let (shared, tid) = (self.segment.shared(), tracee.tid());
+        let slot = self
+            .reserve_slot()
+            .ok_or(Problem::Unrecordable("found no room in the recorder".into()))?;
+        // SAFETY: the new slot has no task yet, and the caller's task no longer exists.
+        let (boot, old) = unsafe {
+            (
+                &mut *self.segment.slot(slot).boot.get(),
+                caller.map(|it| &*self.segment.slot(it.slot).boot.get()),
+            )
+        };
+        boot.inherited = old.map(|old| old.inherited).or(self.before_exec).unwrap_or_default();
+        let words = boot.inherited.filter_words.min(boot.filters.len());
+        if let Some(old) = old {
+            boot.filters[..words].copy_from_slice(&old.filters[..words]);
+        }
+        let arguments = exec::arguments(tid);
+        if let Err(problem) =
+            self.loader.load(tracee, boot, slot.number(), self.segment, &self.snapshots)
+        {
+            self.drain.unreserve(slot);
+            return Err(problem);
+        }
+        self.before_exec = None;
+        let (task, space, stamp) = (shared.new_task(), shared.new_space(), shared.draw_stamp());
+        (boot.task, boot.space, boot.stamp) = (task, space, stamp);
+        let origin = Origin::Exec { stamp, executable: executable.to_vec(), arguments };
+        self.append(&Entry::Space(index::Space { id: space, first_task: task, origin }));
+        let birth = caller.map_or(Birth::Root, |caller| Birth::Exec { caller: caller.task });
+        self.enrol(
+            index::Task { id: task, space, pid: tid.0 as u32, tid: tid.0 as u32, birth },
+            slot,
+        );
+        Ok(())
+    }
+
+    /// Closes the trace, lets go of whatever still runs, and waits for the command.
+    fn conclude(mut self) -> Outcome {
+        self.segment.shared().let_go.store(true, Ordering::SeqCst);
+        let drained = self.drain.finish();
+        let is_whole = drained.is_ok();
+        self.check_write(drained);
+        let mut survivors: Vec<_> = self.live.values().map(|live| (live.pid, live.task)).collect();
+        survivors.sort_unstable();
+        survivors.dedup_by_key(|(pid, _)| *pid);
+        let failure = self.failure.as_ref().map(|failure| format!("{failure:#}"));
+        for (pid, task) in survivors {
+            self.append(&Entry::Ended { task, ending: Ending::LetGo });
+            let name = String::from_utf8_lossy(&exec::executable(Tid(pid as i32))).into_owned();
+            self.notice("let-go", pid, match &failure {
+                Some(failure) => format!("{name} ran on unrecorded: {failure}"),
+                None => format!("{name} outlived the command and ran on unrecorded; --wait records it to its end"),
+            });
+        }
+        if is_whole {
+            self.check_write(self.writer.close());
+        }
+        self.detach_all();
+        while self.status.is_none() {
+            match retake_tracee::poll() {
+                Some(Event::Ended(tid, status)) if tid == self.command => {
+                    self.status = Some(status)
+                }
+                Some(Event::Stopped(tracee, _)) => _ = tracee.detach(0),
+                Some(Event::Ended(..)) => {}
+                None => self.job.sleep(|_| false, false),
+            }
+        }
+        Outcome {
+            status: self.status.expect("the loop saw to it"),
+            notices: self.notices.into_vec(),
+            failure: self.failure,
+        }
+    }
+
+    /// Anything still traced when the supervisor exits is killed.
+    fn detach_all(&mut self) {
+        self.live.retain(|_, live| !live.is_zombie);
+        self.live.keys().for_each(|tid| retake_tracee::interrupt(*tid));
+        while !(self.live.is_empty() && self.awaited.is_empty()) {
+            let tid = match retake_tracee::wait() {
+                None => return,
+                Some(Event::Ended(tid, status)) => {
+                    self.status = self.status.or((tid == self.command).then_some(status));
+                    tid
+                }
+                Some(Event::Stopped(tracee, cause)) => {
+                    let tid = tracee.tid();
+                    let signal = match cause {
+                        Cause::Signal(libc::SIGTRAP) if requests::is_request(&tracee) => 0,
+                        Cause::Signal(signal) => signal,
+                        _ => 0,
+                    };
+                    if cause == Cause::Cloned {
+                        self.announce_child(&tracee);
+                    } else if cause == Cause::Exec
+                        && let Ok(former) = tracee.other_thread()
+                    {
+                        self.live.remove(&former);
+                    }
+                    if !tracee.detach(signal) {
+                        continue;
+                    }
+                    tid
+                }
+            };
+            if self.live.remove(&tid).is_none() {
+                self.first_report(tid);
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Replays a trace: one confined process for each address space, fed that space's records.
+//!
+//! Spaces need nothing from each other, apart from a forked one's start, so they replay side by
+//! side. Only their output is put back in order.
+
+mod divergence;
+mod feed;
+mod order;
+mod plan;
+mod process;
+mod worker;
+
+use retake_trace_format::cpu::{Feature, Features};
+use retake_trace_format::record::Stream;
+use retake_trace_format::{SpaceId, Trace, TraceError};
+use std::io;
+
+pub use divergence::{Divergence, LoggedRecord};
+pub use retake_replay_runtime::protocol::{Cause, Injection, Target};
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The recorded ids of the processes to replay. None means all.
+    pub processes: Vec<u32>,
+    pub injection: Option<(SpaceId, Injection)>,
+}
+
+/// Takes what a replay produces, from one thread at a time.
+pub trait Observer: Send {
+    /// What the program wrote, in the recorded order.
+    fn output(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()>;
+
+    /// The share of the recording that is done, in bytes of log.
+    fn progress(&mut self, _done: u64, _total: u64) {}
+
+    /// `space` has replayed to its end, where the real process `pid` now stands.
+    fn finished(&mut self, _space: SpaceId, _pid: i32) {}
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the replay diverged from the recording")]
+    Diverged(Box<Divergence>),
+    #[error(transparent)]
+    Trace(#[from] TraceError),
+    #[error("this machine cannot replay the trace: {0}")]
+    Unsupported(String),
+    #[error("cannot write the output: {0}")]
+    Output(io::Error),
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// Refuses a trace that needs what this processor lacks.
+pub fn check_processor(trace: &Trace) -> Result<(), Error> {
+    let own = Features::of(Feature::Xsave).union(Features::of(Feature::Sahf));
+    let missing = trace.needed_features().union(own).without(Features::host());
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(Error::Unsupported(format!(
+        "its processor lacks {missing}; replay it on one like {}",
+        trace.header().processor
+    )))
+}
+
+/// Of several failures, returns the earliest in the recording. All output before it is delivered.
+pub fn replay(trace: &Trace, options: &Options, observer: &mut dyn Observer) -> Result<(), Error> {
+    check_processor(trace)?;
+    let plan = plan::Plan::new(trace, &options.processes);
+    let launcher = process::Launcher::new()?;
+    let order = order::Order::new(&plan, observer);
+    let shared = worker::Shared { trace, options, plan: &plan, order: &order };
+    // A replay process dies with the thread that started it, so this one starts them all, and
+    // outlives them.
+    std::thread::scope(|scope| {
+        for &(stamp, space) in &plan.roots {
+            if !order.admit_root(stamp, space) {
+                break;
+            }
+            match launcher.launch() {
+                Ok(process) => shared.start(scope, space, process),
+                Err(error) => order.end(space, Err(error)),
+            }
+        }
+    });
+    order.conclude()
+}
