@@ -4,8 +4,10 @@
 
 mod harness;
 
+mod crafted;
 mod damage;
 mod descendants;
+mod injection;
 mod inspect;
 mod programs;
 mod record;

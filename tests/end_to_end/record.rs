@@ -161,3 +161,16 @@ fn an_ordinary_user_records_and_replays_a_parallel_build() {
     sandbox.replay(&["run"]).run().repeats(&recorded);
     assert!(!sandbox.path("main").exists());
 }
+
+#[test]
+fn bash_completes_its_options() {
+    let sandbox = Sandbox::new();
+    let script = r#"source <(record --completions bash); COMP_WORDS=(record --wa); COMP_CWORD=1
+        _record record --wa record; echo "${COMPREPLY[@]}""#;
+    sandbox.command("bash").args(["-c", script]).run().exits(0).prints("--wait\n");
+    for shell in ["zsh", "fish"] {
+        let script = sandbox.record(&["--completions", shell]).run().exits(0).text();
+        assert!(script.contains("wait"), "{script}");
+    }
+    assert!(!sandbox.path("store").exists());
+}
