@@ -19,6 +19,9 @@ const CRATES: [&str; 6] = [
     "retake-translator",
 ];
 const PROGRAMS: [&str; 2] = ["record", "replay"];
+/// The `libc` crate asks for these, though the runtimes use only its constants. Empty archives
+/// stand in, so no C library need be installed, and a call into one fails to link.
+const EMPTY_LIBRARIES: [&str; 4] = ["c", "m", "pthread", "rt"];
 
 const MANIFEST: &str = r#"
 [package]
@@ -27,7 +30,10 @@ edition = "2024"
 
 [workspace]
 
-[profile.release]
+# Not `release`, which the user's cargo configuration may alter.
+[profile.runtime]
+inherits = "release"
+opt-level = 3
 panic = "abort"
 lto = "fat"
 codegen-units = 1
@@ -63,6 +69,23 @@ fn main() -> Result<(), Box<dyn Error>> {
     let package = out.join("runtimes");
     generate(&package)?;
 
+    // The nearest lock file pins versions that are already downloaded, unless the outer build
+    // ignored it, as `cargo install` does without `--locked`. Then any downloaded ones must do.
+    let lock = package.join("Cargo.lock");
+    if lock.exists() && !cargo("fetch", &package)?.output()?.status.success() {
+        fs::remove_file(lock)?;
+    }
+    if !cargo("build", &package)?.arg("--profile=runtime").status()?.success() {
+        return Err("the runtimes did not build; the compiler's messages are above".into());
+    }
+    let built = package.join("target").join(TARGET).join("runtime");
+    for program in PROGRAMS {
+        fs::copy(built.join(program), out.join(program))?;
+    }
+    Ok(())
+}
+
+fn cargo(subcommand: &str, package: &Path) -> Result<Command, Box<dyn Error>> {
     let flags = [
         "-Crelocation-model=pic",
         "-Clink-arg=-nostartfiles",
@@ -71,10 +94,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         "-Clink-arg=-no-pie",
         "-Clink-arg=-Wl,-z,norelro",
         &format!("-Clink-arg=-T{}", package.join("runtime.ld").display()),
+        &format!("-Lnative={}", package.join("lib").display()),
     ];
     let mut cargo = Command::new(env::var("CARGO")?);
-    cargo.current_dir(&package).args(["build", "--release", "--offline", "--target", TARGET]);
-    cargo.arg("--target-dir").arg(package.join("target"));
+    cargo.current_dir(package).args([subcommand, "--offline", "--target", TARGET]);
+    // The outer cargo holds the lock on its own folders, and would be waited for forever.
+    cargo.env("CARGO_TARGET_DIR", package.join("target"));
+    cargo.env("CARGO_BUILD_BUILD_DIR", package.join("target"));
     // The outer build's flags could enable instructions or panics that a runtime must not use.
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).env_remove("RUSTC_WORKSPACE_WRAPPER");
     for (name, _) in
@@ -82,16 +108,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     {
         cargo.env_remove(name);
     }
-    if !cargo.status()?.success() {
-        return Err("the runtimes did not build".into());
-    }
-    for program in PROGRAMS {
-        fs::copy(
-            package.join("target").join(TARGET).join("release").join(program),
-            out.join(program),
-        )?;
-    }
-    Ok(())
+    Ok(cargo)
 }
 
 fn generate(package: &Path) -> Result<(), Box<dyn Error>> {
@@ -116,7 +133,10 @@ fn generate(package: &Path) -> Result<(), Box<dyn Error>> {
         );
         write(&package.join(format!("src/bin/{program}.rs")), &source)?;
     }
-    // The outer lock file pins the same versions, which are therefore already downloaded.
+    fs::create_dir_all(package.join("lib"))?;
+    for name in EMPTY_LIBRARIES {
+        write(&package.join(format!("lib/lib{name}.a")), "!<arch>\n")?;
+    }
     let here = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?);
     if let Some(lock) =
         here.ancestors().map(|folder| folder.join("Cargo.lock")).find(|lock| lock.exists())
