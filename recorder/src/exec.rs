@@ -2,7 +2,7 @@
 
 use crate::segment::Segment;
 use crate::snapshots::{Snapshot, Snapshots};
-use crate::vdso::Vdso;
+use crate::vdso::{self, Vdso};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian, ReadCache, elf};
 use retake_record_runtime::protocol::{Boot, ImageRegion, MAX_IMAGE_REGIONS};
@@ -124,7 +124,8 @@ impl Loader {
             match entry.name.as_slice() {
                 b"" | b"[heap]" => {}
                 b"[stack]" => {
-                    region.written = Range::between(boot.registers[Gpr::Rsp], range.end())
+                    region.written = Range::between(boot.registers[Gpr::Rsp], range.end());
+                    vdso::drop_from_stack(tracee, region.written)?;
                 }
                 b"[vdso]" => {
                     let (vdso, id) = self.hide_vdso(tracee, range, snapshots)?;
@@ -185,9 +186,7 @@ impl Loader {
                 empty.insert((vdso, id))
             }
         };
-        for &offset in &known.0.changed_words {
-            tracee.poke(range.start + offset as u64, &known.0.bytes[offset..offset + 8])?;
-        }
+        known.0.apply(tracee, range.start)?;
         Ok(known)
     }
 

@@ -61,7 +61,7 @@ fn a_truncated_file_gives_4_and_names_the_file() {
 fn a_missing_file_gives_4_and_names_the_file() {
     let sandbox = Sandbox::new();
     let (recorded, files) = finished_trace(&sandbox);
-    for file in files.iter().filter(|file| !file.ends_with(CLOSING_RECORD)) {
+    for file in &files {
         fs::rename(file, sandbox.path("aside")).unwrap();
         assert_blames(&sandbox, file);
         fs::rename(sandbox.path("aside"), file).unwrap();
@@ -94,7 +94,9 @@ fn assert_replays_a_prefix(sandbox: &Sandbox, recorded: &[u8]) -> Outcome {
 fn a_trace_with_no_closing_record_replays_to_its_last_complete_cut() {
     let sandbox = Sandbox::new();
     let (recorded, files) = finished_trace(&sandbox);
-    fs::remove_file(sandbox.path("trace").join(CLOSING_RECORD)).unwrap();
+    // As if the recorder had been killed at the last moment. A record that is simply gone is damage.
+    let closing_record = sandbox.path("trace").join(CLOSING_RECORD);
+    fs::rename(&closing_record, closing_record.with_extension("tmp")).unwrap();
     assert_replays_a_prefix(&sandbox, &recorded.stdout).repeats(&recorded);
 
     let mut dice = fastrand::Rng::with_seed(2);

@@ -76,7 +76,7 @@ fn events_read_like_strace_and_can_be_filtered() {
     let sandbox = Sandbox::new();
     let [parent, child] = record_tree(&sandbox).map(|pid| pid.to_string());
     let everything = events(&sandbox, &[]).join("\n");
-    let calls = ["execve(\"/bin/true\"", "libc.so.6\"", "write(1, ", "exit_group(7)"];
+    let calls = ["[\"/bin/true\", \"a b\"]) = 0", "libc.so.6\"", "write(1, ", "exit_group(7)"];
     assert!(calls.iter().all(|call| everything.contains(call)), "{everything}");
     for pid in [parent, child] {
         let lines = events(&sandbox, &["-p", &pid]);

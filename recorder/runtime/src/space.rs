@@ -26,6 +26,8 @@ pub struct Space {
     /// How many changes to mapped files are accounted for.
     pub changes_seen: u64,
     pub logged_estimates: u32,
+    /// The priority-inheriting futexes that tasks are waiting for.
+    pub awaited_futexes: Vec<u64>,
     /// The hashes of the notices that were given.
     pub notices: BTreeSet<u64>,
 }

@@ -55,6 +55,7 @@ impl Task {
     /// Does what the kernel does to the memory that a thread leaves behind, and passes the turn on.
     fn retire(&mut self) {
         self.abandon_robust_futexes();
+        self.abandon_priority_futexes();
         if self.clear_tid != 0 {
             self.store_word(self.clear_tid, 0);
             sys::futex_wake(self.clear_tid, 1);

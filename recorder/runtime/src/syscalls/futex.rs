@@ -56,6 +56,18 @@ impl Task {
         }
     }
 
+    /// The kernel hands a contended futex on when its owner exits, robust or not.
+    pub fn abandon_priority_futexes(&mut self) {
+        for address in self.space().awaited_futexes.clone() {
+            if let Ok(word) = memory::read_u32(address)
+                && word & OWNER == own_tid()
+            {
+                self.store_word(address, word & WAITERS | OWNER_DIED);
+            }
+            sys::futex_wake(address, i32::MAX);
+        }
+    }
+
     /// Priority-inheriting futexes, as ordinary ones. No priority is inherited.
     pub fn priority_futex(&mut self, invocation: &Invocation) {
         let [address, operation, _, deadline, ..] = invocation.arguments;
@@ -73,8 +85,15 @@ impl Task {
                 (_, 0) => break (0, Some(tid | word & !OWNER)),
                 (_, owner) if owner == tid => break (libc::EDEADLK, None),
                 (libc::FUTEX_TRYLOCK_PI, _) => break (libc::EAGAIN, None),
+                (_, owner)
+                    if for_guest(libc::SYS_sched_getscheduler, [owner.into(), 0, 0, 0, 0, 0])
+                        < 0 =>
+                {
+                    break (libc::ESRCH, None);
+                }
                 _ => {}
             }
+            self.space().awaited_futexes.push(address);
             self.enter(invocation);
             self.store_word(address, word | WAITERS);
             self.release();
@@ -94,6 +113,10 @@ impl Task {
             // SAFETY: the kernel only reads.
             let result = unsafe { self.mailbox.call(libc::SYS_futex, &wait) };
             self.acquire(true);
+            let awaited = &mut self.space().awaited_futexes;
+            if let Some(index) = awaited.iter().position(|other| *other == address) {
+                awaited.swap_remove(index);
+            }
             match result.map(|result| -result as i32) {
                 _ if self.mailbox.has_signal() => return,
                 None | Some(0 | libc::EAGAIN | libc::EINTR) => {}

@@ -57,12 +57,18 @@ impl Task {
                 })
             }
             (Some(stream), Some(_))
-                if invocation.number != libc::SYS_tee && to.offset_at == 0 && length != 0 =>
+                if invocation.number == libc::SYS_tee && target.kind == Kind::MayWait =>
+            {
+                self.execute(invocation, |task, arguments| task.relay_copy(arguments, stream))
+            }
+            (Some(stream), Some(_))
+                if invocation.number == libc::SYS_splice && to.offset_at == 0 && length != 0 =>
             {
                 self.execute(invocation, |task, _| task.relay(from.fd, to.fd, length, stream))
             }
             (output, _) => {
-                if output.is_some() {
+                let result = self.forward(invocation);
+                if output.is_some() && result > Some(0) {
                     self.notice(
                         "lost-output",
                         format_args!(
@@ -71,7 +77,7 @@ impl Task {
                         ),
                     );
                 }
-                self.forward(invocation)
+                result
             }
         };
         if let (Kind::File(identity), Some(moved @ 1..)) = (target.kind, result)
@@ -133,6 +139,34 @@ impl Task {
         }
         self.finish_output(stream, done as u64);
         Some(if done > 0 { done } else { result })
+    }
+
+    /// `tee`, by way of a pipe of our own.
+    fn relay_copy(
+        &mut self,
+        [from, to, length, flags, ..]: [u64; 6],
+        stream: Stream,
+    ) -> Option<i64> {
+        let mut pipe = [0u32; 2];
+        // SAFETY: the kernel writes only `pipe`.
+        let made =
+            unsafe { sys::call(libc::SYS_pipe2, [sys::output(&mut pipe), libc::O_CLOEXEC as u64]) };
+        if made != 0 {
+            return Some(made);
+        }
+        let [reader, writer] = pipe.map(u64::from);
+        // SAFETY: it touches no memory.
+        let result = match unsafe {
+            self.mailbox
+                .call(libc::SYS_tee, &[from, writer, length.min(MAX_DATA as u64), flags, 0, 0])
+        } {
+            Some(copied @ 1..) => self.relay(reader, to, copied as u64, stream),
+            result => result,
+        };
+        for fd in [reader, writer] {
+            for_guest(libc::SYS_close, [fd, 0, 0, 0, 0, 0]);
+        }
+        result
     }
 
     /// `vmsplice` reads or writes, by which end of the pipe it is given.
