@@ -22,7 +22,8 @@ const MAX_LOGGED_ESTIMATES: u32 = 100_000;
 const CARRY: u64 = 0x01;
 const ZERO: u64 = 0x40;
 const ARITHMETIC_FLAGS: u64 = 0x8d5;
-const TRAP_AND_ALIGNMENT_FLAGS: u64 = 0x4_0100;
+const TRAP: u64 = 0x100;
+const ALIGNMENT_CHECK: u64 = 0x4_0000;
 
 const ILL_ILLOPN: i32 = 2;
 
@@ -57,7 +58,9 @@ impl Task {
                 return self.raise_fault(Info::fault(libc::SIGILL, ILL_ILLOPN, pc), 6, 0);
             }
             _ => {
-                self.warn_of_ignored_flags(special);
+                if special == (Special::Popf { size: 8 }) {
+                    self.note_popped_flags();
+                }
                 emulate::run(&mut self.machine, special, settings.shown_features.xsave_components())
                     .unwrap_or_else(|| self.log_instruction(special, length))
             }
@@ -68,22 +71,20 @@ impl Task {
         }
     }
 
-    fn warn_of_ignored_flags(&mut self, special: Special) {
-        let flags = || memory::read_u32(self.machine.registers()[Rsp]).unwrap_or(0);
-        if special == (Special::Popf { size: 8 })
-            && u64::from(flags()) & TRAP_AND_ALIGNMENT_FLAGS != 0
-        {
-            self.notice(
-                "ignored-flags",
-                format_args!("the trap and alignment-check flags have no effect"),
-            );
+    /// The alignment-check flag would make the runtime fault, so it is kept aside. Programs still
+    /// toggle it, to tell a 386 from later processors.
+    fn note_popped_flags(&mut self) {
+        let flags = memory::read_u32(self.machine.registers()[Rsp]).map_or(0, u64::from);
+        self.idle_flags = flags & ALIGNMENT_CHECK;
+        if flags & TRAP != 0 {
+            self.notice("ignored-flags", format_args!("the trap flag has no effect"));
         }
     }
 
     fn log_instruction(&mut self, special: Special, length: u8) -> Result<(), Fault> {
         let registers = *self.machine.registers();
         let features = shared().settings.shown_features;
-        let forbids_tsc = self.forbids_tsc;
+        let (forbids_tsc, all_flags) = (self.forbids_tsc, registers.flags | self.idle_flags);
         let mut results = |name, values: &[(Gpr, u64)], flags| {
             self.instruction_results(name, length, values, flags)
         };
@@ -148,7 +149,7 @@ impl Task {
             }
             Special::Pushf { size } => {
                 let range = Range::new(registers[Rsp].wrapping_sub(size.into()), size.into());
-                memory::write(range.start, &registers.flags.to_le_bytes()[..size.into()])
+                memory::write(range.start, &all_flags.to_le_bytes()[..size.into()])
                     .map_err(|_| Fault::Access { range, write: true })?;
                 results(Instruction::Pushf, &[(Rsp, range.start)], None);
                 self.log.memory(range);

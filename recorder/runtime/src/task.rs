@@ -41,6 +41,8 @@ pub struct Task {
     pub robust_list: u64,
     /// `PR_SET_TSC` made `rdtsc` fault.
     pub forbids_tsc: bool,
+    /// Flags that the guest has set, and that only `pushf` shows.
+    pub idle_flags: u64,
     pub has_turn: bool,
     pub releases: u64,
     /// When this turn first kept another task waiting, and how much of a slice it gets, of 256.
@@ -72,6 +74,7 @@ impl Task {
             clear_tid: 0,
             robust_list: 0,
             forbids_tsc: false,
+            idle_flags: 0,
             has_turn: false,
             releases: 0,
             contested_since: None,
