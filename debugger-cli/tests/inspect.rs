@@ -145,6 +145,7 @@ fn events_are_filtered() {
         ("--kind exit -p 10,11", &["11      exit_group", "11      +++", "10      +++"]),
         ("--kind exit_group", &["11      exit_group"]),
         ("--kind order", &["10      release 1", "12      acquire release 1 of thread 10"]),
+        ("--kind load", &["10      find shared memory changed at tick 0"]),
         ("--kind heartbeat --kind instruction", &["10      rdtsc", "10      running at 1970"]),
     ] {
         let text = home.stdout(&format!("events {filter}"));

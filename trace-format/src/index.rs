@@ -55,6 +55,9 @@ pub enum Entry {
         stamp: Stamp,
         wall_time: u64,
     },
+    /// The bytes that tasks have taken over from one another so far, divided by 64. It is a
+    /// running total, so the last one counts.
+    Conflicts(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -78,6 +78,8 @@ pub enum EventKind<'a> {
     Heartbeat { wall_time: u64 },
     /// The task called `exit` or, with `group`, `exit_group`.
     Exit { status: i32, group: bool },
+    /// The instruction here finds shared memory changed from outside, as the effects say.
+    Load,
 }
 
 /// A system call. Arguments that it does not take are zero.

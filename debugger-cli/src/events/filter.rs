@@ -13,6 +13,7 @@ pub enum Class {
     Task,
     Output,
     Order,
+    Load,
     Heartbeat,
 }
 

@@ -100,6 +100,8 @@ pub fn build_session(folder: &Path) -> Builder {
     it.event(0, EventKind::Instruction { name: Instruction::Rdtsc, length: 2 });
     it.record(0, Record::Effect(Effect::Register { register: Gpr::Rax, value: 42 }));
     it.event(0, EventKind::Heartbeat { wall_time: 6 * SECOND });
+    it.event(0, EventKind::Load);
+    it.record(0, Record::Effect(Effect::Write { address: 0x3000, bytes: b"new" }));
 
     it.event(0, EventKind::Spawn { task: TaskId(1), space: SpaceId(1) });
     it.space(1, Origin::Fork { parent: SpaceId(0) });

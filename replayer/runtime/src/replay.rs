@@ -179,7 +179,9 @@ impl Replay {
                 self.machine.set_clock(0);
                 Approach::Exact
             }
-            EventKind::Signal { .. } | EventKind::Heartbeat { .. } => Approach::Exact,
+            EventKind::Signal { .. } | EventKind::Heartbeat { .. } | EventKind::Load => {
+                Approach::Exact
+            }
             _ => Approach::UntilItLeaves,
         };
         self.arrive(event.at, event.digest, approach)?;
@@ -189,7 +191,7 @@ impl Replay {
                 self.machine.registers_mut().complete_syscall(result);
                 self.machine.tick();
             }
-            EventKind::Start { .. } | EventKind::Enter { .. } => {}
+            EventKind::Start { .. } | EventKind::Enter { .. } | EventKind::Load => {}
             EventKind::Spawn { task, space } if space == self.setup.space => {
                 let parked = self.park(Vec::new());
                 self.parked.insert(task, parked);

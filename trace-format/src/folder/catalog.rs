@@ -101,6 +101,7 @@ pub struct Catalog {
     pub tied_to_processor: bool,
     /// The stamp and wall time of the last flush.
     pub flushed: Option<(Stamp, u64)>,
+    pub conflicts: u64,
     /// Where each named thing is in its own list.
     places: HashMap<Name, usize>,
     /// Parallel to `tasks`.
@@ -135,6 +136,7 @@ impl Catalog {
                 Entry::Uses(features) => catalog.uses = catalog.uses.union(features),
                 Entry::TiedToProcessor => catalog.tied_to_processor = true,
                 Entry::Flushed { stamp, wall_time } => catalog.flushed = Some((stamp, wall_time)),
+                Entry::Conflicts(total) => catalog.conflicts = total,
             }
         }
         if let Some(name) = mentioned.iter().find(|name| !catalog.places.contains_key(name)) {

@@ -178,6 +178,11 @@ impl Trace {
         self.catalog.tied_to_processor
     }
 
+    /// An estimate of the accesses that a log of every conflict would have had to order.
+    pub fn conflicts(&self) -> u64 {
+        self.catalog.conflicts
+    }
+
     pub fn sizes(&self) -> Sizes {
         Sizes {
             index: self.index_length,

@@ -168,6 +168,7 @@ fn simulate(rng: &mut Rng, steps: u64) -> (TaskId, Logs) {
             6 => Record::Output { stamp: Stamp(stamp), stream: Stream::Stderr, length: 3 },
             7 => Record::Waiting { at: AT, digest: 2, call: Call::default() },
             8 => event(stamp, EventKind::Syscall { call: Call::default(), result: -3 }),
+            9 if rng.bool() => event(stamp, EventKind::Load),
             _ => Record::Effect(Effect::Write { address: rng.u64(..), bytes: b"data" }),
         };
         logs.get_mut(&TaskId(releases[actor].0)).unwrap().push(record);
