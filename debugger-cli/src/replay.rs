@@ -1,7 +1,7 @@
 //! The command line of `replay`.
 
 use crate::status::{Failure, Status};
-use crate::{events, info, list, remove, run, store};
+use crate::{events, info, list, order, remove, run, store};
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 use retake_trace_format::Trace;
@@ -70,6 +70,13 @@ Examples:
   replay events | grep unfinished       The calls that never returned")]
     Events(events::Options),
 
+    /// List or draw the edges that order the threads of each process
+    #[command(after_help = "\
+Examples:
+  replay order --limit 20                        The first edges, with their stamps
+  replay order --from 310 --to 320 --dot | dot -Tsvg > order.svg")]
+    Order(order::Options),
+
     /// List traces, oldest first
     #[command(after_help = "\
 Examples:
@@ -123,6 +130,7 @@ pub fn main() -> ExitCode {
             print(|out| info::print(&store::open(trace.as_deref())?, json, out))
         }
         Command::Events(options) => print(|out| events::print(&options, out)),
+        Command::Order(options) => print(|out| order::print(&options, out)),
         Command::Ls { json, folder } => print(|out| list::print(folder.as_deref(), json, out)),
         Command::Rm { all: true, .. } => store::traces().and_then(remove::remove),
         Command::Rm { traces, .. } => {

@@ -74,6 +74,10 @@ Processes:
 
 Notices:
   process 11: bell\x07 [unknown-syscall]
+
+Order:
+  edges      1 in 16 B
+  conflicts  128
 "#;
     assert!(text.ends_with(tail), "{text}");
 }
@@ -103,6 +107,7 @@ fn info_keeps_its_json_fields() {
         "bytes": null,
         "processor": {"vendor": "AuthenticAMD", "signature": 1, "tied": false,
                       "needed_features": ["avx2"]},
+        "order": {"edges": 1, "bytes": 16, "conflicts": 128},
         "processes": [
             {"pid": 10, "parent_pid": null, "parent": null, "ending": killed,
              "execs": [{"executable": "/bin/sh", "arguments": ["sh", "-c", "a \"b\""]}],
@@ -170,9 +175,71 @@ fn events_merge_more_processes_than_there_are_descriptors() {
 }
 
 #[test]
+fn order_names_the_code_as_it_was_mapped_at_each_end() {
+    let home = Home::new();
+    sample::build_race(&home.path("store/race")).close();
+    let expected = "STAMP     RELEASE -> ACQUIRE
+4         thread 10, tick 1, pc 0x7010 (@+0x1010) -> thread 11, tick 3, pc 0x8030 (@+0x2030)
+5         thread 11, tick 4, pc 0x8040 (@+0x2040) -> thread 10, tick 5, pc 0x7050
+7         thread 20, tick 6, pc 0x7060 (@+0x1060) -> thread 21, tick 7, pc 0x9000
+"
+    .replace('@', r#"a"\x1b&"#);
+    assert_eq!(home.stdout("order"), expected);
+    assert_eq!(home.json("info --json")["order"]["edges"], 3);
+
+    let lines: Vec<_> = expected.lines().skip(1).collect();
+    for (filter, shown) in [
+        ("-p 20", 2..3),
+        ("-p 10", 0..2),
+        ("--from 5", 1..3),
+        ("--from 5 --to 5", 1..2),
+        ("--limit 2", 0..2),
+        ("--to 3", 0..0),
+    ] {
+        let text = home.stdout(&format!("order {filter}"));
+        assert_eq!(text.lines().skip(1).collect::<Vec<_>>(), lines[shown], "{filter}");
+    }
+    home.fails("order --limit 2", 0, "more edges follow, from stamp 7");
+    home.fails("order --to 3", 0, "no edges");
+    home.fails("order --from 2 --to 1", 2, "swap them");
+    home.fails("order --dot --limit 100001", 2, "at most 100000");
+    home.fails("order -p 11", 2, "no process 11");
+}
+
+#[test]
+fn order_draws_a_lane_for_each_thread() {
+    let home = Home::new();
+    sample::build_race(&home.path("store/race")).close();
+    let graph = home.stdout("order --dot -p 10");
+    assert_eq!(graph.matches("subgraph cluster_").count(), 2, "{graph}");
+    for part in [
+        r#"label="thread 11 of process 10";"#,
+        r#"t0_1_7010 [label="tick 1, pc 0x7010\na\"\\x1b&amp;+0x1010""#,
+        "t0_1_7010 -> t0_5_7050 [color=gray",
+        r#"t0_1_7010 -> t1_3_8030 [tooltip="stamp 4"];"#,
+        r#"t1_4_8040 -> t0_5_7050 [tooltip="stamp 5"];"#,
+    ] {
+        assert!(graph.contains(part), "{part}\n{graph}");
+    }
+}
+
+#[test]
+fn order_finds_releases_that_are_too_old_to_remember() {
+    let home = Home::new();
+    let acquired = [450_000, 7, 449_999, 3, 7];
+    sample::build_backlog(&home.path("store/backlog"), 450_000, &acquired).close();
+    let text = home.stdout("order");
+    assert_eq!(text.lines().count(), 1 + acquired.len(), "{text}");
+    for (line, tick) in text.lines().skip(1).zip(acquired) {
+        assert!(line.contains(&format!("thread 10, tick {tick}, pc 0x1 ->")), "{text}");
+    }
+}
+
+#[test]
 fn a_closed_pipe_is_no_error_and_a_full_disk_is() {
     let home = Home::with_session();
-    for line in ["events", "info", "info --json", "ls", "completions bash"] {
+    for line in ["events", "order", "order --dot", "info", "info --json", "ls", "completions bash"]
+    {
         let (_, closed) = std::io::pipe().unwrap();
         let output = home.command(line).stdout(closed).output().unwrap();
         assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &b""[..]), "{line}");
@@ -195,7 +262,7 @@ fn a_trace_that_was_cut_short_says_so() {
 #[test]
 fn missing_and_damaged_traces_give_status_4() {
     let home = Home::new();
-    for command in ["run", "info", "events"] {
+    for command in ["run", "info", "events", "order"] {
         home.fails(command, 4, "record PROGRAM");
         home.fails(&format!("{command} no\x1bwhere"), 4, r"no trace at no\x1bwhere");
     }
@@ -204,6 +271,10 @@ fn missing_and_damaged_traces_give_status_4() {
     flip_last_bit(&home.path("store/session/logs/0.0.log"));
     home.fails("run", 4, "logs/0.0.log, at byte");
     home.fails("events", 4, "logs/0.0.log, at byte");
+    home.fails("order", 4, "logs/0.0.log, at byte");
+    home.fails("info", 0, "cannot count the edges");
+    let order = json!({"edges": null, "bytes": null, "conflicts": 128});
+    assert_eq!(home.json("info --json")["order"], order);
     fs::remove_file(home.path("store/session/end")).unwrap();
     home.fails("info", 4, "session/end");
 }
@@ -269,7 +340,7 @@ fn rm_removes_traces_and_nothing_else() {
 #[test]
 fn help_has_examples_and_shells_have_completions() {
     let home = Home::new();
-    for command in ["", "run", "info", "events", "ls", "rm", "completions"] {
+    for command in ["", "run", "info", "events", "order", "ls", "rm", "completions"] {
         assert!(home.stdout(&format!("{command} --help")).contains("Examples:\n  "), "{command}");
     }
     for shell in ["bash", "zsh", "fish"] {

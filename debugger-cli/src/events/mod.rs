@@ -2,12 +2,11 @@
 
 mod call;
 mod filter;
-mod merge;
 mod printer;
 
 use crate::replay::{TRACE_HELP, check_ids, check_processes};
 use crate::status::Failure;
-use crate::{messages, store};
+use crate::{merge, messages, store};
 use clap::{Args, ValueHint};
 use filter::{Kind, KindParser};
 use printer::Printer;

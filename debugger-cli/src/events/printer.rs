@@ -6,8 +6,8 @@
 use super::Options;
 use super::call::GatheredCall;
 use super::filter::{Class, Kind};
-use super::merge::Visitor;
 use crate::describe;
+use crate::merge::Visitor;
 use crate::status::Failure;
 use retake_trace_format::index::{Birth, Origin, Task};
 use retake_trace_format::record::{Call, Effect, EventKind, Record};

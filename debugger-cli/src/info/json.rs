@@ -2,7 +2,7 @@
 //! removed or given another meaning. That is why it shares no type with the trace format.
 
 use crate::{describe, text};
-use retake_trace_format::{Trace, index};
+use retake_trace_format::{OrderSize, Trace, index};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -13,6 +13,7 @@ pub struct Info {
     #[serde(flatten)]
     summary: Summary,
     processor: Processor,
+    order: Order,
     processes: Vec<Process>,
     files: Vec<File>,
     notices: Vec<Notice>,
@@ -59,6 +60,14 @@ struct Processor {
 }
 
 #[derive(Serialize)]
+struct Order {
+    /// Both are null if a log cannot be read.
+    edges: Option<u64>,
+    bytes: Option<u64>,
+    conflicts: u64,
+}
+
+#[derive(Serialize)]
 struct Process {
     pid: u32,
     parent_pid: Option<u32>,
@@ -96,7 +105,7 @@ struct Notice {
 }
 
 impl Info {
-    pub fn of(trace: &Trace) -> Self {
+    pub fn of(trace: &Trace, order: Option<OrderSize>) -> Self {
         let model = trace.header().processor;
         let notice = |notice: &index::Notice| Notice {
             kind: notice.kind.clone(),
@@ -111,6 +120,11 @@ impl Info {
                 signature: model.signature,
                 tied: trace.is_tied_to_processor(),
                 needed_features: trace.needed_features().iter().map(|it| it.name()).collect(),
+            },
+            order: Order {
+                edges: order.map(|size| size.edges),
+                bytes: order.map(|size| size.bytes),
+                conflicts: trace.conflicts(),
             },
             processes: trace.processes().iter().map(|it| Process::of(trace, it)).collect(),
             files: files(trace),

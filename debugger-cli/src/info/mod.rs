@@ -1,11 +1,12 @@
-//! `replay info`. It reads the index alone, so it answers at once for any size of trace.
+//! `replay info`. Only the size of the order needs the logs, and the rest is shown without them.
 
 pub mod json;
 
+use crate::progress::Progress;
 use crate::status::Failure;
-use crate::{describe, text};
+use crate::{describe, messages, text};
 use retake_trace_format::index::{Birth, Ending, Origin, Task};
-use retake_trace_format::{Process, Trace};
+use retake_trace_format::{OrderSize, Process, Trace};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
@@ -17,7 +18,7 @@ const COMMAND_WIDTH: usize = 200;
 
 pub fn print(trace: &Trace, json: bool, out: &mut dyn Write) -> Result<(), Failure> {
     if json {
-        return Ok(writeln!(out, "{}", text::json(&json::Info::of(trace))?)?);
+        return Ok(writeln!(out, "{}", text::json(&json::Info::of(trace, order_size(trace)))?)?);
     }
     print_facts(trace, out)?;
     writeln!(out, "\nProcesses:")?;
@@ -28,7 +29,22 @@ pub fn print(trace: &Trace, json: bool, out: &mut dyn Write) -> Result<(), Failu
     for notice in trace.notices() {
         writeln!(out, "  {} [{}]", describe::notice(notice), text::escaped(&notice.kind))?;
     }
+    if !trace.spaces_with_threads().is_empty() {
+        // It comes last, because counting takes a while on a large trace.
+        out.flush()?;
+        let logged = order_size(trace).map_or("unknown".into(), |size| {
+            format!("{} in {}", size.edges, text::size(size.bytes))
+        });
+        writeln!(out, "\nOrder:\n  edges      {logged}\n  conflicts  {}", trace.conflicts())?;
+    }
     Ok(())
+}
+
+/// `None`, with a notice, if a log cannot be read.
+fn order_size(trace: &Trace) -> Option<OrderSize> {
+    let mut progress = Progress::new("counting edges");
+    let size = trace.order_size(&mut |done, total| progress.set(done, total));
+    size.inspect_err(|error| messages::note(format!("cannot count the edges: {error}"))).ok()
 }
 
 /// How the recorded command itself ended.

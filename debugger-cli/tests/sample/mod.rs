@@ -2,7 +2,9 @@
 
 use retake_trace_format::cpu::{Feature, Features, Model};
 use retake_trace_format::index::{Birth, Ending, Entry, Header, Notice, Origin, Space, Task};
-use retake_trace_format::record::{Call, Effect, Event, EventKind, Instruction, Record};
+use retake_trace_format::record::{
+    Call, Effect, Event, EventKind, FileSlice, Instruction, Mapping, Protection, Range, Record,
+};
 use retake_trace_format::{Gpr, Position, Registers, SpaceId, Stamp, TaskId, TraceWriter};
 use std::collections::HashMap;
 use std::path::Path;
@@ -134,6 +136,8 @@ pub fn build_session(folder: &Path) -> Builder {
 
     let (kind, message) = ("unknown-syscall".into(), "bell\x07".into());
     it.entry(Entry::Notice(Notice { kind, pid: Some(11), message }));
+    it.entry(Entry::Conflicts(64));
+    it.entry(Entry::Conflicts(128));
     it.entry(Entry::Flushed { stamp: it.stamp, wall_time: 6 * SECOND + SECOND / 2 });
     it
 }
@@ -149,6 +153,63 @@ pub fn build_crowd(folder: &Path, count: u32) -> Builder {
     for turn in 0..3 * count {
         let kind = EventKind::Syscall { call: call("getpid", &[]), result: turn.into() };
         it.event(count - 1 - turn % count, kind);
+    }
+    it
+}
+
+/// Process 10 maps a file and forks 20. Each starts a thread, and they trade memory.
+pub fn build_race(folder: &Path) -> Builder {
+    let mut it = Builder::new(folder, 0);
+    let at = |tick, pc| Position { tick, pc };
+    let release = |number, at| Record::Release { number, at, digest: 0 };
+    let acquire = |source, release, at| Record::Acquire { source: TaskId(source), release, at };
+    it.exec(0, "/bin/race", &[]);
+    it.start(0, 0, (10, 10), Birth::Root);
+    let id = it.writer.snapshot_bytes(b"code", b"/lib/a\"\x1b&").unwrap();
+    let (range, file) = (Range::new(0x7000, 0x2000), Some(FileSlice { id, offset: 0x1000 }));
+    let mapping = Mapping { protection: Protection(5), shared: false, grows_down: false, file };
+    it.record(0, Record::Effect(Effect::Map { range, mapping }));
+    it.event(0, EventKind::Spawn { task: TaskId(2), space: SpaceId(2) });
+    it.space(2, Origin::Fork { parent: SpaceId(0) });
+    it.start(2, 2, (20, 20), Birth::Process { creator: TaskId(0) });
+
+    it.event(0, EventKind::Spawn { task: TaskId(1), space: SpaceId(0) });
+    it.start(1, 0, (10, 11), Birth::Thread { creator: TaskId(0) });
+    it.record(0, release(1, at(1, 0x7010)));
+    it.record(0, release(2, at(2, 0x7020)));
+    it.record(1, acquire(0, 1, at(3, 0x8030)));
+    it.record(1, release(1, at(4, 0x8040)));
+    it.event(0, EventKind::Syscall { call: call("munmap", &[0x7000, 0x2000]), result: 0 });
+    it.record(0, Record::Effect(Effect::Unmap { range }));
+    it.record(0, acquire(1, 1, at(5, 0x7050)));
+
+    it.event(2, EventKind::Spawn { task: TaskId(3), space: SpaceId(2) });
+    it.start(3, 2, (20, 21), Birth::Thread { creator: TaskId(2) });
+    it.record(2, release(1, at(6, 0x7060)));
+    it.record(3, acquire(2, 1, at(7, 0x9000)));
+    it
+}
+
+/// Thread 10 makes `count` releases, each at the tick of its number, and only then does thread 11
+/// acquire those in `acquired`.
+pub fn build_backlog(folder: &Path, count: u64, acquired: &[u64]) -> Builder {
+    let mut it = Builder::new(folder, 0);
+    it.exec(0, "/bin/race", &[]);
+    it.start(0, 0, (10, 10), Birth::Root);
+    it.event(0, EventKind::Spawn { task: TaskId(1), space: SpaceId(0) });
+    let (mut frames, mut frame) = (Vec::new(), [0; 64]);
+    for number in 1..=count {
+        let release = Record::Release { number, at: Position { tick: number, pc: 1 }, digest: 0 };
+        let size = release.encode(&mut frame).unwrap();
+        frames.extend(&frame[..size]);
+        if frames.len() > 500_000 || number == count {
+            it.writer.append_chunk(SpaceId(0), TaskId(0), &frames).unwrap();
+            frames.clear();
+        }
+    }
+    it.start(1, 0, (10, 11), Birth::Thread { creator: TaskId(0) });
+    for &release in acquired {
+        it.record(1, Record::Acquire { source: TaskId(0), release, at: it.at(1) });
     }
     it
 }

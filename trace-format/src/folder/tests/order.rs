@@ -127,6 +127,8 @@ fn the_index_comes_back() {
         Entry::Notice(notice.clone()),
         Entry::Uses(Features::of(Feature::Sha)),
         Entry::TiedToProcessor,
+        Entry::Conflicts(5),
+        Entry::Conflicts(9),
     ] {
         writer.append(&entry).unwrap();
     }
@@ -136,6 +138,7 @@ fn the_index_comes_back() {
     let trace = Trace::open(&scratch.trace).unwrap();
     assert!(trace.is_finished() && trace.is_tied_to_processor());
     assert_eq!((trace.header(), trace.notices()), (&header, &[notice][..]));
+    assert_eq!(trace.conflicts(), 9);
     assert_eq!(trace.needed_features().to_string(), "avx, sha");
     let processes = trace.processes().iter().map(|it| (it.parent, it.tasks.clone(), it.ending));
     assert!(processes.eq([(None, vec![root], None), (Some(0), vec![child, execed], Some(ending))]));

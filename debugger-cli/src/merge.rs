@@ -55,7 +55,7 @@ pub fn merge<V: Visitor>(
     Ok(())
 }
 
-fn stamp(record: &Record<'_>) -> Option<Stamp> {
+pub fn stamp(record: &Record<'_>) -> Option<Stamp> {
     match record {
         Record::Event(Event { stamp, .. }) | Record::Output { stamp, .. } => Some(*stamp),
         _ => None,
