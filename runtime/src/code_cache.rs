@@ -1,24 +1,30 @@
 //! Keeps translated blocks, links them to each other, and forgets those whose code is gone.
 //!
 //! The runtimes always enter generated code through a look-up and never return into a block, so
-//! whoever may run guest code may also drop any block, or all of them.
+//! a block can be dropped at any time. Its memory is used again only when the cache is emptied, and
+//! no thread may be running then. Adding and linking blocks is safe while others run.
 
 use crate::layout::page_down;
 use crate::sys;
+use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::hash::{BuildHasherDefault, Hasher};
+use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use hashbrown::HashMap;
 use retake_trace_format::{Protection, Range};
 use retake_translator::{
-    Buffer, CHAIN_OFFSET, Entry, Exit, ExitKind, Flavour, MAX_GUEST_BYTES, MAX_HOST_BYTES, Output,
-    Request, Span, TABLE_SLOTS, Translator, Truncated,
+    Buffer, CHAIN_OFFSET, Entry, Exit, ExitKind, Flavour, MAX_EXITS, MAX_GUEST_BYTES,
+    MAX_HOST_BYTES, Output, Request, Span, TABLE_SLOTS, TABLES, Translator, Truncated,
 };
 
 pub const TABLE_SIZE: u64 = TABLE_SLOTS as u64 * 8;
 const AREA_SIZE: u64 = 128 << 20;
-/// The table, the hot area and the cold area, in that order.
-pub const SIZE: u64 = TABLE_SIZE + 2 * AREA_SIZE;
+const TABLES_SIZE: u64 = TABLES as u64 * TABLE_SIZE;
+/// The tables, the hot area and the cold area, in that order.
+pub const SIZE: u64 = TABLES_SIZE + 2 * AREA_SIZE;
+/// The lists of exits and of spans never move, since running threads read them.
+const LIST_CAPACITY: usize = 1 << 22;
 const POPULATE_STEP: u64 = 64 << 10;
 
 /// Ends a list.
@@ -101,7 +107,55 @@ impl Area {
     }
 }
 
+/// What a running thread may read while another adds to the cache.
+pub struct Published {
+    base: u64,
+    exits: *const Exit,
+    spans: *const Span,
+    span_count: AtomicUsize,
+    /// How often the cache has been emptied.
+    generation: AtomicU64,
+}
+
+impl Published {
+    #[inline]
+    pub fn address(&self, offset: u32) -> u64 {
+        self.base + u64::from(offset)
+    }
+
+    #[inline]
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Ordering::Relaxed)
+    }
+
+    /// # Safety
+    /// Code of this generation has just left by that exit.
+    #[inline]
+    pub unsafe fn exit(&self, number: u64) -> Exit {
+        assert!(number < LIST_CAPACITY as u64);
+        // SAFETY: an exit is added before its code can run.
+        unsafe { *self.exits.add(number as usize) }
+    }
+
+    /// The span that holds a host address, and how far into it that lies.
+    ///
+    /// # Safety
+    /// The cache is not being emptied.
+    pub unsafe fn span_at(&self, address: u64) -> (Span, u64) {
+        // SAFETY: this many have been written, and they do not change.
+        let spans = unsafe {
+            core::slice::from_raw_parts(self.spans, self.span_count.load(Ordering::Acquire))
+        };
+        let offset = (address - self.base) as u32;
+        let span = spans[spans.partition_point(|span| span.host <= offset) - 1];
+        (span, u64::from(offset - span.host))
+    }
+}
+
 pub struct CodeCache {
+    pub published: &'static Published,
+    /// Which tables have been filled since the cache was emptied.
+    is_table_ready: [bool; TABLES],
     base: u64,
     hot: Area,
     cold: Area,
@@ -123,11 +177,20 @@ impl CodeCache {
         // SAFETY: the caller gives up the range.
         let mapped = unsafe { sys::map_zeros(Range::new(base, SIZE), Protection(7)) };
         assert!(!sys::failed(mapped), "cannot map memory for generated code: error {}", -mapped);
-        sys::populate(Range::new(base, TABLE_SIZE));
-        let mut cache = Self {
+        let (exits, spans) = (Vec::with_capacity(LIST_CAPACITY), Vec::with_capacity(LIST_CAPACITY));
+        let published = Published {
             base,
-            hot: Area::new(base + TABLE_SIZE),
-            cold: Area::new(base + TABLE_SIZE + AREA_SIZE),
+            exits: exits.as_ptr(),
+            spans: spans.as_ptr(),
+            span_count: 0.into(),
+            generation: 0.into(),
+        };
+        let mut cache = Self {
+            published: Box::leak(Box::new(published)),
+            is_table_ready: [false; TABLES],
+            base,
+            hot: Area::new(base + TABLES_SIZE),
+            cold: Area::new(base + TABLES_SIZE + AREA_SIZE),
             miss: 0,
             translator: Translator::default(),
             by_key: HashMap::default(),
@@ -135,8 +198,8 @@ impl CodeCache {
             // Growing would copy and touch pages; untouched capacity is free.
             blocks: Vec::with_capacity(1 << 17),
             links: Vec::with_capacity(1 << 18),
-            exits: Vec::with_capacity(1 << 19),
-            spans: Vec::with_capacity(1 << 19),
+            exits,
+            spans,
         };
         cache.clear();
         cache
@@ -151,19 +214,27 @@ impl CodeCache {
         self.spans.clear();
         self.hot.next = self.hot.range.start;
         self.cold.next = self.cold.range.start;
-        let miss = self.emit(|_, out| Translator::emit_miss(out));
-        self.miss = miss;
-        self.table().fill(miss);
+        self.miss = self.emit(|_, out| Translator::emit_miss(out));
+        self.is_table_ready = [false; TABLES];
+        self.published.generation.fetch_add(1, Ordering::Relaxed);
     }
 
     /// If so, [`CodeCache::clear`] must come before the next translation.
     pub fn is_full(&self) -> bool {
-        self.hot.is_full() || self.cold.is_full()
+        self.hot.is_full()
+            || self.cold.is_full()
+            || self.exits.len().max(self.spans.len()) + MAX_EXITS > LIST_CAPACITY
     }
 
-    fn table(&mut self) -> &mut [u64] {
-        // SAFETY: `new` mapped the table, and no generated code runs while the cache is borrowed.
-        unsafe { core::slice::from_raw_parts_mut(self.base as *mut u64, TABLE_SLOTS) }
+    fn table(&mut self, index: usize) -> &[AtomicU64] {
+        let start = self.base + index as u64 * TABLE_SIZE;
+        // SAFETY: `new` mapped the tables.
+        let table = unsafe { core::slice::from_raw_parts(start as *const AtomicU64, TABLE_SLOTS) };
+        if !core::mem::replace(&mut self.is_table_ready[index], true) {
+            sys::populate(Range::new(start, TABLE_SIZE));
+            table.iter().for_each(|slot| slot.store(self.miss, Ordering::Relaxed));
+        }
+        table
     }
 
     fn emit<T>(&mut self, write: impl FnOnce(&mut Translator, &mut Output) -> T) -> T {
@@ -177,11 +248,12 @@ impl CodeCache {
         };
         let result = write(&mut self.translator, &mut out);
         (self.hot.next, self.cold.next) = (out.hot.here(), out.cold.here());
+        self.published.span_count.store(self.spans.len(), Ordering::Release);
         result
     }
 
     fn address(&self, offset: u32) -> u64 {
-        self.base + u64::from(offset)
+        self.published.address(offset)
     }
 
     fn offset(&self, address: u64) -> u32 {
@@ -196,8 +268,11 @@ impl CodeCache {
     }
 
     fn retarget(&mut self, site: u64, target: u64) {
-        // SAFETY: sites lie in generated code, none of which runs while the cache is borrowed.
-        unsafe { (site as *mut u32).write_unaligned(target.wrapping_sub(site + 4) as u32) };
+        // SAFETY: sites lie in generated code, each within one cache line, so this one store
+        // changes it at once for the threads that run it.
+        unsafe {
+            core::arch::asm!("mov [{}], {:e}", in(reg) site, in(reg) target.wrapping_sub(site + 4))
+        };
     }
 
     #[inline]
@@ -209,18 +284,6 @@ impl CodeCache {
     #[inline]
     pub fn body(&self, block: BlockId) -> u64 {
         self.address(self.blocks[block.0 as usize].body)
-    }
-
-    #[inline]
-    pub fn exit(&self, number: u64) -> Exit {
-        self.exits[number as usize]
-    }
-
-    /// The span that holds a host address, and how far into it that lies.
-    pub fn span_at(&self, address: u64) -> (Span, u64) {
-        let offset = self.offset(address);
-        let span = self.spans[self.spans.partition_point(|span| span.host <= offset) - 1];
-        (span, u64::from(offset - span.host))
     }
 
     pub fn translate(&mut self, request: &Request) -> Result<BlockId, Truncated> {
@@ -242,18 +305,22 @@ impl CodeCache {
         for key in [kind, Entry::Plain].into_iter().filter_map(|kind| Key::new(pc, kind, flavour)) {
             self.by_key.entry(key).or_insert(id);
         }
-        if kind == Entry::Indirect {
-            let older = core::mem::replace(&mut self.table()[pc as u16 as usize], made.entry);
-            self.retarget(made.entry + CHAIN_OFFSET, older);
+        if let Some(table) = flavour.table() {
+            let slot = &self.table(table)[pc as u16 as usize];
+            if kind == Entry::Indirect {
+                let older = slot.load(Ordering::Relaxed);
+                self.retarget(made.entry + CHAIN_OFFSET, older);
+                self.table(table)[pc as u16 as usize].store(made.entry, Ordering::Release);
+            }
         }
-        for number in first_exit..self.exits.len() {
+        for number in (first_exit..self.exits.len()).filter(|_| !flavour.is_single()) {
             let exit = self.exits[number];
             let wanted = match exit.kind {
                 ExitKind::Branch => Entry::Plain,
                 ExitKind::TickingBranch => Entry::Ticking,
                 _ => continue,
             };
-            if let Some(target) = self.find(exit.pc, wanted, flavour) {
+            if let Some(target) = self.find(exit.pc, wanted, exit.flavour) {
                 self.link(exit, target);
             }
         }
@@ -306,17 +373,16 @@ impl CodeCache {
             self.retarget(self.address(site), self.address(stub));
             link = next;
         }
-        if kind == Entry::Indirect {
-            self.unchain(pc as u16 as usize, self.address(entry));
+        if let (Entry::Indirect, Some(table)) = (kind, flavour.table()) {
+            self.unchain(table, pc as u16 as usize, self.address(entry));
         }
     }
 
-    fn unchain(&mut self, slot: usize, entry: u64) {
+    fn unchain(&mut self, table: usize, slot: usize, entry: u64) {
         let older = self.target_of(entry + CHAIN_OFFSET);
-        let mut newer = self.table()[slot];
+        let mut newer = self.table(table)[slot].load(Ordering::Relaxed);
         if newer == entry {
-            self.table()[slot] = older;
-            return;
+            return self.table(table)[slot].store(older, Ordering::Release);
         }
         while self.target_of(newer + CHAIN_OFFSET) != entry {
             newer = self.target_of(newer + CHAIN_OFFSET);

@@ -1,13 +1,13 @@
 //! Runs guest code until a runtime has to decide something.
 
 use crate::code_cache::{self, BlockId, CodeCache};
-use crate::machine::{FAULT_EXIT, Machine};
+use crate::machine::Machine;
 use crate::memory;
 use crate::regions::{Region, Regions};
+use crate::runner::{Departure, Runner};
 use retake_trace_format::cpu::Feature;
-use retake_trace_format::{Gpr, Protection, Range};
-use retake_translator::context::REP_COUNTER;
-use retake_translator::{Entry, ExitKind, Flavour, MAX_GUEST_BYTES, Policy, Repair, Request};
+use retake_trace_format::{Protection, Range};
+use retake_translator::{Entry, ExitKind, Flavour, MAX_GUEST_BYTES, Policy, Request};
 
 /// Why guest code stopped. The machine stands before the instruction concerned, unless noted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +23,8 @@ pub enum Stop {
     /// Just after a `pause`.
     Paused,
     Arrived,
+    /// Checked code lacks a permission.
+    Miss,
     /// The processor raised a signal, which the runtime's handler has seen.
     Fault,
     Unfetchable(Unfetchable),
@@ -112,55 +114,107 @@ impl Engine {
         }
     }
 
+    /// Runs guest code on the only thread that does.
+    ///
     /// # Safety
-    /// `machine` is the calling thread's installed one, whose faults go to
-    /// [`crate::signals::redirect_fault`]. Guest code can write anywhere, the runtime included.
+    /// As for [`Runner::run`].
     pub unsafe fn run(&mut self, machine: &mut Machine, flavour: Flavour) -> Stop {
-        let mut next = self.block(machine.registers().pc, Entry::Plain, flavour);
+        let mut next = self.enter(machine, flavour);
         loop {
-            let block = match next {
-                Ok(block) => block,
-                Err(problem) => return Stop::Unfetchable(problem),
-            };
-            // SAFETY: a body needs no spilled register; the caller answers for the machine.
-            let number = unsafe { machine.run_from(self.cache.body(block)) };
-            if number == FAULT_EXIT {
-                self.repair(machine);
-                return Stop::Fault;
-            }
-            let exit = self.cache.exit(number);
-            if exit.kind != ExitKind::IndirectBranch {
-                machine.registers_mut().pc = exit.pc;
-            }
-            let pc = machine.registers().pc;
-            let entry = match exit.kind {
-                ExitKind::Branch => Entry::Plain,
-                ExitKind::TickingBranch => Entry::Ticking,
-                ExitKind::IndirectBranch if flavour == Flavour::Plain => Entry::Indirect,
-                ExitKind::IndirectBranch => Entry::Ticking,
-                ExitKind::Stale => {
-                    self.cache.invalidate(Range::new(pc, 1));
-                    Entry::Plain
+            match next {
+                // SAFETY: the caller answers for the machine, and the cache is borrowed.
+                Ok(runner) => {
+                    next = self.follow(unsafe { runner.run(machine, |_| false) }, machine, flavour)
                 }
-                ExitKind::Poll => return Stop::Poll,
-                ExitKind::Syscall => return Stop::Syscall,
-                ExitKind::Special => return Stop::Special,
-                ExitKind::After => return Stop::After,
-                ExitKind::Needs(feature) => return Stop::Needs(feature),
-                ExitKind::NeedsThisProcessor => return Stop::NeedsThisProcessor,
-                ExitKind::Paused => return Stop::Paused,
-                ExitKind::Arrived => return Stop::Arrived,
-            };
-            let branch_survives = !self.cache.is_full();
-            next = self.block(pc, entry, flavour);
-            if let (Ok(target), ExitKind::Branch | ExitKind::TickingBranch) = (next, exit.kind)
-                && branch_survives
-            {
-                self.cache.link(exit, target);
+                Err(stop) => return stop,
             }
-            if entry != Entry::Plain && machine.count_branch() {
-                return Stop::Poll;
+        }
+    }
+
+    /// Runs one instruction, in a flavour that [`Flavour::is_single`]. `None` if it simply ran.
+    ///
+    /// # Safety
+    /// As for [`Runner::run`].
+    pub unsafe fn step(&mut self, machine: &mut Machine, flavour: Flavour) -> Option<Stop> {
+        // SAFETY: the caller answers for the machine, and the cache is borrowed.
+        let departure = match self
+            .enter(machine, flavour)
+            .map(|runner| unsafe { runner.run(machine, |_| false) })
+        {
+            Ok(departure) => departure,
+            Err(stop) => return Some(stop),
+        };
+        match departure.exit.map(|exit| exit.kind) {
+            Some(ExitKind::Branch | ExitKind::TickingBranch | ExitKind::IndirectBranch) => {
+                departure.ran_out.then_some(Stop::Poll)
             }
+            _ => Some(self.follow(departure, machine, flavour).err().unwrap_or(Stop::Miss)),
+        }
+    }
+
+    /// If so, the next translation empties the cache, and no other thread may be running then.
+    pub fn is_full(&self) -> bool {
+        self.cache.is_full()
+    }
+
+    /// Whether blocks at `pc` compare their code, and so read it, each time that they run.
+    pub fn is_guarded(&self, pc: u64) -> bool {
+        self.executable_from(pc).1
+    }
+
+    /// The code for where `machine` stands.
+    #[inline]
+    pub fn enter(&mut self, machine: &Machine, flavour: Flavour) -> Result<Runner, Stop> {
+        let block =
+            self.block(machine.registers().pc, Entry::Plain, flavour).map_err(Stop::Unfetchable)?;
+        Ok(self.runner(block))
+    }
+
+    fn runner(&self, block: BlockId) -> Runner {
+        Runner { cache: self.cache.published, address: self.cache.body(block) }
+    }
+
+    /// Translates and links what generated code left for, or says why the runtime is needed.
+    /// `flavour` is the one that it was entered in.
+    #[inline]
+    pub fn follow(
+        &mut self,
+        departure: Departure,
+        machine: &Machine,
+        flavour: Flavour,
+    ) -> Result<Runner, Stop> {
+        let (exit, pc) = (departure.exit.ok_or(Stop::Fault)?, machine.registers().pc);
+        let (entry, flavour) = match exit.kind {
+            ExitKind::Branch => (Entry::Plain, exit.flavour),
+            ExitKind::TickingBranch => (Entry::Ticking, exit.flavour),
+            ExitKind::IndirectBranch if flavour.table().is_some() => {
+                (Entry::Indirect, flavour.after_tick())
+            }
+            ExitKind::IndirectBranch => (Entry::Ticking, flavour),
+            ExitKind::Stale => {
+                self.cache.invalidate(Range::new(pc, 1));
+                (Entry::Plain, flavour)
+            }
+            ExitKind::Poll => return Err(Stop::Poll),
+            ExitKind::Syscall => return Err(Stop::Syscall),
+            ExitKind::Special => return Err(Stop::Special),
+            ExitKind::After => return Err(Stop::After),
+            ExitKind::Needs(feature) => return Err(Stop::Needs(feature)),
+            ExitKind::NeedsThisProcessor => return Err(Stop::NeedsThisProcessor),
+            ExitKind::Paused => return Err(Stop::Paused),
+            ExitKind::Arrived => return Err(Stop::Arrived),
+            ExitKind::Miss => return Err(Stop::Miss),
+        };
+        let target = self.block(pc, entry, flavour);
+        if let (Ok(target), ExitKind::Branch | ExitKind::TickingBranch) = (target, exit.kind)
+            && departure.generation == self.cache.published.generation()
+        {
+            self.cache.link(exit, target);
+        }
+        if departure.ran_out {
+            Err(Stop::Poll)
+        } else {
+            target.map(|block| self.runner(block)).map_err(Stop::Unfetchable)
         }
     }
 
@@ -182,6 +236,16 @@ impl Engine {
         if self.cache.is_full() {
             self.cache.clear();
         }
+        let (end, guarded) = self.executable_from(pc);
+        let mut code = [0; MAX_GUEST_BYTES];
+        let length = memory::read_prefix(pc, &mut code[..MAX_GUEST_BYTES.min((end - pc) as usize)]);
+        let request =
+            Request { pc, code: &code[..length], entry, flavour, guarded, policy: self.policy };
+        self.cache.translate(&request).map_err(|_| Unfetchable { address: pc + length as u64 })
+    }
+
+    /// How far a block at `pc` can reach, and whether those bytes can change at any time.
+    fn executable_from(&self, pc: u64) -> (u64, bool) {
         let (mut end, mut guarded) = (pc, false);
         while end - pc < MAX_GUEST_BYTES as u64 {
             match self.regions.at(end) {
@@ -192,33 +256,6 @@ impl Engine {
                 _ => break,
             }
         }
-        let mut code = [0; MAX_GUEST_BYTES];
-        let length = memory::read_prefix(pc, &mut code[..MAX_GUEST_BYTES.min((end - pc) as usize)]);
-        let request =
-            Request { pc, code: &code[..length], entry, flavour, guarded, policy: self.policy };
-        self.cache.translate(&request).map_err(|_| Unfetchable { address: pc + length as u64 })
-    }
-
-    /// Turns the host's state at a fault into the guest's.
-    fn repair(&self, machine: &mut Machine) {
-        let (span, offset) = self.cache.span_at(machine.faulted_at);
-        let context = &mut machine.context;
-        let registers = &mut context.registers;
-        registers.pc = span.pc;
-        match span.repair {
-            Repair::Copied => registers.pc += offset,
-            Repair::Spilled(first, second) => {
-                for (register, value) in [first, second].into_iter().zip(context.spill) {
-                    if let Some(register) = register {
-                        registers[register] = value;
-                    }
-                }
-            }
-            Repair::Rep => {
-                context.counters[REP_COUNTER] += registers[Gpr::Rcx];
-                registers[Gpr::Rcx] = registers[Gpr::Rcx].wrapping_add(context.rep_excess);
-            }
-        }
-        registers.set_flags(registers.flags);
+        (end, guarded)
     }
 }

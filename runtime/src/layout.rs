@@ -15,7 +15,9 @@ pub const IMAGE: u64 = RESERVED.start;
 pub const CODE_CACHE: u64 = RESERVED.start + GIB;
 /// Memory shared with the supervisor.
 pub const SHARED: Range = Range::new(RESERVED.start + 16 * GIB, 16 * GIB);
-pub const HEAP: Range = Range::between(SHARED.end(), RESERVED.end());
+pub const HEAP: Range = Range::new(SHARED.end(), 96 * GIB);
+/// Private copies of the guest's shared mappings.
+pub const SHADOWS: Range = Range::between(HEAP.end(), RESERVED.end());
 /// The end of the addresses that the kernel hands out unless it is asked for higher ones.
 pub const USER_END: u64 = (1 << 47) - PAGE;
 

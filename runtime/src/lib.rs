@@ -9,6 +9,7 @@
 extern crate alloc;
 
 pub mod allocator;
+pub mod atomic;
 mod code_cache;
 pub mod emulate;
 mod engine;
@@ -18,6 +19,7 @@ mod machine;
 pub mod memory;
 mod memory_digest;
 pub mod regions;
+mod runner;
 pub mod signals;
 pub mod sys;
 pub mod vectors;
@@ -25,4 +27,5 @@ pub mod vectors;
 pub use engine::{Engine, Stop, Unfetchable};
 pub use machine::Machine;
 pub use memory_digest::Coverage;
-pub use retake_translator::{Flavour, Policy, special};
+pub use retake_translator::{Flavour, MAX_GUEST_BYTES, Policy, access, context, special};
+pub use runner::{Departure, Runner};

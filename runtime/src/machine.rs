@@ -9,7 +9,9 @@ use retake_translator::context::{BRANCH_COUNTERS, COUNTERS, Context, REP_COUNTER
 /// The exit number with which a signal handler leaves code that faulted.
 pub(crate) const FAULT_EXIT: u64 = u64::MAX;
 
-/// What gs points to.
+const NO_COUNTDOWN: u64 = 1 << 62;
+
+/// What gs points to. Checked code expects the task's permissions after it.
 #[repr(C)]
 pub struct Machine {
     pub(crate) context: Context,
@@ -24,6 +26,7 @@ impl Default for Machine {
     fn default() -> Self {
         let mut context = Context { leave: leave as *const () as u64, ..Context::default() };
         context.counters = [1; COUNTERS];
+        context.accesses_left = NO_COUNTDOWN;
         context.registers.flags = Registers::INITIAL_FLAGS;
         Self { context, this: core::ptr::null_mut(), horizon: COUNTERS as u64, faulted_at: 0 }
     }
@@ -110,6 +113,17 @@ impl Machine {
     /// Where the stepping flavour leaves.
     pub fn set_stop(&mut self, pc: u64) {
         self.context.stop_pc = pc;
+    }
+
+    /// Makes finely checked code miss at that access from now, or not at all. Returns whether the
+    /// previous countdown had run out.
+    pub fn count_down(&mut self, accesses: Option<u64>) -> bool {
+        core::mem::replace(&mut self.context.accesses_left, accesses.unwrap_or(NO_COUNTDOWN)) == 0
+    }
+
+    /// What the redirected flavour adds to an address.
+    pub fn redirect(&mut self, distance: u64) {
+        self.context.redirection = distance;
     }
 
     /// Runs generated code from `address`, and returns the number of the exit that it took.

@@ -5,6 +5,7 @@
 
 use crate::layout::{RESERVED, page_down};
 use core::mem::MaybeUninit;
+use core::sync::atomic::{AtomicUsize, Ordering};
 use retake_trace_format::{PAGE, Range, digest};
 
 /// Some of the memory was unmapped, protected or past the end of its file.
@@ -57,14 +58,35 @@ pub fn recover(rip: u64) -> Option<u64> {
     routine.contains(rip).then_some(copy_failed as *const () as u64)
 }
 
-/// A stray guest pointer must not reach the runtime, which is absent natively.
-fn outside_runtime(address: u64, length: usize) -> Result<(), Inaccessible> {
-    if RESERVED.overlaps(Range::new(address, length as u64)) { Err(Inaccessible) } else { Ok(()) }
+/// Is told of each access before it happens, and whether it writes.
+pub type Observer = fn(Range, bool);
+
+static OBSERVER: AtomicUsize = AtomicUsize::new(0);
+
+/// While threads run in parallel, the runtime's accesses need ordering like the guest's own.
+pub fn set_observer(observer: Option<Observer>) {
+    OBSERVER.store(observer.map_or(0, |observer| observer as usize), Ordering::Relaxed);
+}
+
+#[inline]
+fn admit(address: u64, length: usize, writes: bool) -> Result<(), Inaccessible> {
+    let range = Range::new(address, length as u64);
+    // A stray guest pointer must not reach the runtime, which is absent natively.
+    if RESERVED.overlaps(range) {
+        return Err(Inaccessible);
+    }
+    // SAFETY: the word holds an `Observer`, or zero, which is how `None` is represented.
+    if let Some(observer) =
+        unsafe { core::mem::transmute::<usize, Option<Observer>>(OBSERVER.load(Ordering::Relaxed)) }
+    {
+        observer(range, writes);
+    }
+    Ok(())
 }
 
 #[inline]
 fn read_raw(address: u64, to: *mut u8, length: usize) -> Result<(), Inaccessible> {
-    outside_runtime(address, length)?;
+    admit(address, length, false)?;
     // SAFETY: the callers in this module own `length` bytes at `to`, and a fault is recovered.
     let copied = unsafe { copy(to, address as *const u8, length) };
     if copied.is_null() { Err(Inaccessible) } else { Ok(()) }
@@ -85,7 +107,7 @@ pub fn read_into(address: u64, room: &mut [MaybeUninit<u8>]) -> Result<&[u8], In
 
 #[inline]
 pub fn write(address: u64, bytes: &[u8]) -> Result<(), Inaccessible> {
-    outside_runtime(address, bytes.len())?;
+    admit(address, bytes.len(), true)?;
     // SAFETY: the destination is the guest's, to which no reference exists; a fault is recovered.
     let copied = unsafe { copy(address as *mut u8, bytes.as_ptr(), bytes.len()) };
     if copied.is_null() && !bytes.is_empty() { Err(Inaccessible) } else { Ok(()) }

@@ -155,6 +155,19 @@ impl Vectors {
         value
     }
 
+    /// All of any of the 32 vector registers.
+    pub fn wide_register(&self, index: usize) -> [u8; 64] {
+        let [_, _, (_, upper_halves), (_, further)] = EXTENDED;
+        let mut value = [0; 64];
+        if index < 16 {
+            value[..32].copy_from_slice(&self.register(index as u8));
+            value[32..].copy_from_slice(&self.0[upper_halves][32 * index..][..32]);
+        } else {
+            value.copy_from_slice(&self.0[further][64 * (index % 16)..][..64]);
+        }
+        value
+    }
+
     /// Sets its low 16 or 32 bytes.
     pub fn set_register(&mut self, index: u8, value: &[u8]) {
         for (half, start) in value.chunks_exact(16).zip([XMM.start, HEADER.end]) {

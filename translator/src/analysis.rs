@@ -1,8 +1,7 @@
 //! Facts about guest instructions that decide how they are translated.
 
 use iced_x86::{
-    FlowControl, Instruction, InstructionInfoFactory, InstructionInfoOptions, Mnemonic, OpAccess,
-    RflagsBits,
+    FlowControl, Instruction, InstructionInfoFactory, InstructionInfoOptions, Mnemonic, RflagsBits,
 };
 
 /// Whether straight-line `code` overwrites every flag that `dec` changes before anything could
@@ -28,11 +27,22 @@ pub fn decrement_is_harmless(code: &[Instruction]) -> bool {
     false
 }
 
+/// The same for all the arithmetic flags, which a check changes.
+pub fn flags_are_dead(code: &[Instruction]) -> bool {
+    use Mnemonic::*;
+    let keeps = |instruction: &&Instruction| {
+        !matches!(instruction.mnemonic(), Add | Sub | Cmp | Neg | And | Or | Xor | Test)
+    };
+    let before = code.iter().take_while(keeps);
+    before.clone().count() < code.len()
+        && before.into_iter().all(|it| {
+            it.flow_control() == FlowControl::Next && it.rflags_read() & !RflagsBits::DF == 0
+        })
+}
+
 pub fn writes_memory(factory: &mut InstructionInfoFactory, instruction: &Instruction) -> bool {
     let info = factory.info_options(instruction, InstructionInfoOptions::NO_REGISTER_USAGE);
-    info.used_memory().iter().any(|memory| {
-        !matches!(memory.access(), OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess)
-    })
+    info.used_memory().iter().any(crate::access::writes)
 }
 
 pub fn is_repeated(instruction: &Instruction) -> bool {

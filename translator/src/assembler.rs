@@ -60,6 +60,14 @@ impl Buffer<'_> {
         self.used += ((self.here() + offset).wrapping_neg() % boundary) as usize;
     }
 
+    /// Pads, so that a displacement `offset` bytes on lies in one cache line. Other threads may
+    /// be running it when it is changed, and must see it change at once.
+    pub(crate) fn keep_whole(&mut self, offset: u64) {
+        while (self.here() + offset) % 64 > 60 {
+            self.put(&[0x90]);
+        }
+    }
+
     #[inline]
     fn on_slot(&mut self, opcode: u8, reg: u8, slot: Slot) {
         self.put(&[GS, rex_w(reg, 0, 0), opcode, (reg & 7) << 3 | 4, 0x25]);

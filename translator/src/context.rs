@@ -9,6 +9,18 @@ pub const BRANCH_COUNTERS: usize = 16;
 pub const REP_COUNTER: usize = BRANCH_COUNTERS;
 pub const COUNTERS: usize = BRANCH_COUNTERS + 1;
 
+/// Memory is owned in units of 4 KiB. Addresses that agree in their low 32 bits share a unit.
+pub const UNIT_BITS: u32 = 12;
+pub const UNITS: u32 = 1 << (32 - UNIT_BITS);
+/// Checked code finds a byte of these bits for each unit, this far from gs.
+pub const PERMISSIONS: u32 = 4096;
+pub const MAY_READ: u8 = 1;
+pub const MAY_WRITE: u8 = 2;
+
+pub const fn unit_of(address: u64) -> u32 {
+    address as u32 >> UNIT_BITS
+}
+
 #[derive(Clone, Debug, Default)]
 #[repr(C, align(64))]
 pub struct Context {
@@ -19,6 +31,11 @@ pub struct Context {
     /// The iterations of the running `rep` instruction that were held back from rcx.
     pub rep_excess: u64,
     pub stop_pc: u64,
+    /// Holds the flags during a check that needs rax.
+    pub flags: u64,
+    /// Finely checked code counts this down, and misses when it reaches zero.
+    pub accesses_left: u64,
+    pub redirection: u64,
     /// Generated code leaves by storing the exit's number here and jumping to `leave`.
     pub exit: u64,
     pub leave: u64,
@@ -38,12 +55,16 @@ pub const fn counter_for(pc: u64) -> usize {
 }
 
 /// A word of the context, by its offset from gs.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Slot(pub u32);
 
 impl Slot {
     pub const REP_EXCESS: Self = Self(offset_of!(Context, rep_excess) as u32);
     pub const STOP_PC: Self = Self(offset_of!(Context, stop_pc) as u32);
+    pub const FLAGS: Self = Self(offset_of!(Context, flags) as u32);
+    pub const ACCESSES_LEFT: Self = Self(offset_of!(Context, accesses_left) as u32);
+    pub const REDIRECTION: Self = Self(offset_of!(Context, redirection) as u32);
+    pub const FS_BASE: Self = Self(offset_of!(Context, registers.fs_base) as u32);
     pub const EXIT: Self = Self(offset_of!(Context, exit) as u32);
     pub const LEAVE: Self = Self(offset_of!(Context, leave) as u32);
     pub const PC: Self = Self(offset_of!(Context, registers.pc) as u32);

@@ -16,10 +16,13 @@
 
 extern crate alloc;
 
+pub mod access;
 mod analysis;
 mod assembler;
 mod block;
+mod checks;
 pub mod context;
+mod emitter;
 mod features;
 mod operand;
 mod output;
@@ -34,7 +37,10 @@ use retake_trace_format::cpu::Features;
 pub const MAX_GUEST_BYTES: usize = 384;
 /// A block needs at most this much room in each of the two buffers.
 pub const MAX_HOST_BYTES: usize = 32 << 10;
-/// The table for indirect branches has a slot for each value of a target's low 16 bits.
+/// And it adds fewer exits, and fewer spans, than this.
+pub const MAX_EXITS: usize = 512;
+pub const TABLES: usize = 2;
+/// Each table for indirect branches has a slot for each value of a target's low 16 bits.
 pub const TABLE_SLOTS: usize = 1 << 16;
 /// An indirect entry that is not the wanted one jumps on, through a 32-bit displacement this
 /// far into it, to the next entry of the same slot.
@@ -45,6 +51,39 @@ pub enum Flavour {
     Plain,
     /// Leaves before the instruction at [`context::Context::stop_pc`], and clobbers no flags.
     Stepping,
+    /// Tests the task's permission before memory is touched, for several accesses at a time. If
+    /// that fails, it goes on in the next flavour.
+    Checked,
+    /// Tests before each access, and leaves with [`ExitKind::Miss`]. It lasts until the next tick.
+    FinelyChecked,
+    /// One instruction, with no check, and then back to the runtime.
+    Single,
+    /// The same, with the context's `redirection` added to the address of the memory operand.
+    Redirected,
+}
+
+impl Flavour {
+    /// Which of the tables its indirect branches go through. Without one, they leave.
+    pub const fn table(self) -> Option<usize> {
+        match self {
+            Self::Plain => Some(0),
+            Self::Checked | Self::FinelyChecked => Some(1),
+            _ => None,
+        }
+    }
+
+    /// The flavour in which a branch that ticks goes on.
+    pub const fn after_tick(self) -> Self {
+        if matches!(self, Self::FinelyChecked) { Self::Checked } else { self }
+    }
+
+    pub const fn is_checked(self) -> bool {
+        matches!(self, Self::Checked | Self::FinelyChecked)
+    }
+
+    pub const fn is_single(self) -> bool {
+        matches!(self, Self::Single | Self::Redirected)
+    }
 }
 
 /// How control arrives at a block.

@@ -1,8 +1,8 @@
 //! Memory operands that cannot be copied: those relative to rip, which has moved, and those
 //! relative to gs, which the runtime has taken.
 
-use crate::Buffer;
 use crate::context::Slot;
+use crate::{Buffer, Flavour};
 use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
 use retake_trace_format::Gpr;
 
@@ -53,19 +53,37 @@ fn is_moffs(code: Code) -> bool {
     )
 }
 
+/// Whether it has a ModRM operand whose address is one number.
+pub fn can_redirect(instruction: &Instruction) -> bool {
+    has_operand(instruction, OpKind::Memory)
+        && !(instruction.is_vsib() || is_moffs(instruction.code()))
+        && !matches!(instruction.mnemonic(), Mnemonic::Lea | Mnemonic::Nop | Mnemonic::Xlatb)
+}
+
+/// The word of the context that must be added to the operand's address.
 #[inline]
-pub fn needs_rewriting(instruction: &Instruction) -> bool {
-    instruction.is_ip_rel_memory_operand() || reads_through_gs(instruction)
+pub fn addend(instruction: &Instruction, flavour: Flavour) -> Option<Slot> {
+    if reads_through_gs(instruction) {
+        return Some(Slot::GS_BASE);
+    }
+    (flavour == Flavour::Redirected && can_redirect(instruction)).then_some(Slot::REDIRECTION)
 }
 
 /// Emits `instruction`, whose encoding is `bytes`, with its operand rewritten. Returns the
 /// register that is in the first spill slot if it faults.
-pub fn rewrite(out: &mut Buffer, instruction: &Instruction, bytes: &[u8]) -> Option<Gpr> {
-    if reads_through_gs(instruction) {
+pub fn rewrite(
+    out: &mut Buffer,
+    instruction: &Instruction,
+    bytes: &[u8],
+    addend: Option<Slot>,
+) -> Option<Gpr> {
+    if let Some(addend) = addend {
         let scratch = unused_register(instruction);
         out.store(Slot::FIRST_SPILL, scratch);
-        address_through_gs(out, instruction, scratch);
-        reencode(out, bytes, Place::At(scratch), &[FS_PREFIX, GS_PREFIX, ADDRESS_SIZE_PREFIX]);
+        address_plus(out, instruction, addend, scratch);
+        let dropped = [FS_PREFIX, GS_PREFIX, ADDRESS_SIZE_PREFIX];
+        let keeps_fs = instruction.segment_prefix() == Register::FS;
+        reencode(out, bytes, Place::At(scratch), &dropped[keeps_fs.into()..]);
         out.load(scratch, Slot::FIRST_SPILL);
         return Some(scratch);
     }
@@ -93,14 +111,14 @@ pub fn rewrite(out: &mut Buffer, instruction: &Instruction, bytes: &[u8]) -> Opt
 }
 
 /// Loads an indirect branch's target into r11, which is already spilled.
-pub fn load_target(out: &mut Buffer, instruction: &Instruction) {
+pub fn load_target(out: &mut Buffer, instruction: &Instruction, addend: Option<Slot>) {
     if instruction.op0_kind() == OpKind::Register {
         return out.copy(Gpr::R11, gpr(instruction.op0_register()));
     }
     let segment: &[u8] =
         if instruction.segment_prefix() == Register::FS { &[FS_PREFIX] } else { &[] };
-    if reads_through_gs(instruction) {
-        address_through_gs(out, instruction, Gpr::R11);
+    if let Some(addend) = addend {
+        address_plus(out, instruction, addend, Gpr::R11);
     } else if !instruction.is_ip_rel_memory_operand() {
         out.put(segment);
         return with_operand(out, LOAD, Gpr::R11, instruction);
@@ -130,15 +148,15 @@ fn with_operand(out: &mut Buffer, opcode: u8, register: Gpr, instruction: &Instr
     );
 }
 
-/// Puts the operand's address, with the guest's gs base added, in `to`, which is not rcx.
-fn address_through_gs(out: &mut Buffer, instruction: &Instruction, to: Gpr) {
+/// Puts the operand's address, with `addend` added, in `to`, which is not rcx.
+fn address_plus(out: &mut Buffer, instruction: &Instruction, addend: Slot, to: Gpr) {
     if instruction.is_ip_rel_memory_operand() {
         out.load_constant(to, instruction.ip_rel_memory_address());
     } else {
         with_operand(out, LEA, to, instruction);
     }
     out.store(Slot::SECOND_SPILL, Gpr::Rcx);
-    out.load(Gpr::Rcx, Slot::GS_BASE);
+    out.load(Gpr::Rcx, addend);
     out.add_quietly(to, Gpr::Rcx);
     out.load(Gpr::Rcx, Slot::SECOND_SPILL);
 }

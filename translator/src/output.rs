@@ -1,5 +1,6 @@
 //! What a translation produces.
 
+use crate::Flavour;
 use alloc::vec::Vec;
 use retake_trace_format::Gpr;
 use retake_trace_format::cpu::Feature;
@@ -28,7 +29,7 @@ impl<'a> Buffer<'a> {
 pub struct Output<'a> {
     /// The code cache's first address, from which 32-bit offsets count.
     pub base: u64,
-    /// The table for indirect branches, which is aligned to its own size.
+    /// The first table for indirect branches. The others follow, each aligned to its size.
     pub table: u64,
     pub hot: Buffer<'a>,
     /// The stubs that leave for the runtime, kept apart so that they take no instruction cache.
@@ -53,8 +54,11 @@ pub struct Block {
 pub struct Exit {
     pub pc: u64,
     /// For a branch, the offset of the 32-bit displacement that can be pointed at its target.
+    /// For a poll, that of the code that goes on from `pc`, or 0.
     pub site: u32,
     pub kind: ExitKind,
+    /// For a direct branch, the flavour of its target.
+    pub flavour: Flavour,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +83,8 @@ pub enum ExitKind {
     Stale,
     /// The stepping flavour reached its stop.
     Arrived,
+    /// The task may lack a permission that the instruction at `pc` needs.
+    Miss,
 }
 
 /// Maps a fault in host code, from `host` up to the next span, back to the guest.

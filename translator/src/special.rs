@@ -187,7 +187,7 @@ pub fn decode(code: &[u8], registers: &Registers) -> (Special, u8) {
     (special, instruction.len() as u8)
 }
 
-fn value_of(register: Register, registers: &Registers) -> u64 {
+pub(crate) fn value_of(register: Register, registers: &Registers) -> u64 {
     match register {
         Register::FS => registers.fs_base,
         Register::GS => registers.gs_base,

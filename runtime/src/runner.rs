@@ -1,0 +1,96 @@
+//! Runs generated code without the engine, so that several threads can at once.
+
+use crate::code_cache::Published;
+use crate::machine::{FAULT_EXIT, Machine};
+use retake_trace_format::Gpr;
+use retake_translator::context::REP_COUNTER;
+use retake_translator::{Exit, ExitKind, Repair};
+
+/// An entry into generated code. It is good until the cache is emptied.
+#[derive(Clone, Copy)]
+pub struct Runner {
+    pub(crate) cache: &'static Published,
+    pub(crate) address: u64,
+}
+
+/// How generated code was left. The machine's state and position are whole.
+#[derive(Clone, Copy)]
+pub struct Departure {
+    /// `None` after a fault.
+    pub(crate) exit: Option<Exit>,
+    /// A branch's tick has used its counter up.
+    pub(crate) ran_out: bool,
+    pub(crate) generation: u64,
+}
+
+impl Departure {
+    /// It has run an instruction on which pc still stands. See [`crate::Stop::After`].
+    pub fn needs_correction(&self) -> bool {
+        self.exit.is_some_and(|exit| exit.kind == ExitKind::After)
+    }
+}
+
+impl Runner {
+    /// Runs until the engine is needed. At a poll, it goes straight on if `poll` says so, which
+    /// must then have set a new budget.
+    ///
+    /// # Safety
+    /// `machine` is the calling thread's installed one, whose faults go to
+    /// [`crate::signals::redirect_fault`]. Until this returns, the cache is not emptied. Guest code
+    /// can write anywhere, the runtime included.
+    #[inline]
+    pub unsafe fn run(
+        mut self,
+        machine: &mut Machine,
+        mut poll: impl FnMut(&mut Machine) -> bool,
+    ) -> Departure {
+        let generation = self.cache.generation();
+        loop {
+            // SAFETY: a body needs no spilled register; the caller answers for the rest.
+            let number = unsafe { machine.run_from(self.address) };
+            if number == FAULT_EXIT {
+                self.repair(machine);
+                return Departure { exit: None, ran_out: false, generation };
+            }
+            // SAFETY: generated code names an exit of its own, and the cache is not emptied.
+            let exit = unsafe { self.cache.exit(number) };
+            if exit.kind != ExitKind::IndirectBranch {
+                machine.registers_mut().pc = exit.pc;
+            }
+            if exit.kind == ExitKind::Poll && exit.site != 0 && poll(machine) {
+                self.address = self.cache.address(exit.site);
+                continue;
+            }
+            let ticks = matches!(exit.kind, ExitKind::TickingBranch | ExitKind::IndirectBranch);
+            return Departure {
+                exit: Some(exit),
+                ran_out: ticks && machine.count_branch(),
+                generation,
+            };
+        }
+    }
+
+    /// Turns the host's state at a fault into the guest's.
+    fn repair(&self, machine: &mut Machine) {
+        // SAFETY: the caller of `run` keeps the cache from being emptied.
+        let (span, offset) = unsafe { self.cache.span_at(machine.faulted_at) };
+        let context = &mut machine.context;
+        let registers = &mut context.registers;
+        registers.pc = span.pc;
+        match span.repair {
+            Repair::Copied => registers.pc += offset,
+            Repair::Spilled(first, second) => {
+                for (register, value) in [first, second].into_iter().zip(context.spill) {
+                    if let Some(register) = register {
+                        registers[register] = value;
+                    }
+                }
+            }
+            Repair::Rep => {
+                context.counters[REP_COUNTER] += registers[Gpr::Rcx];
+                registers[Gpr::Rcx] = registers[Gpr::Rcx].wrapping_add(context.rep_excess);
+            }
+        }
+        registers.set_flags(registers.flags);
+    }
+}

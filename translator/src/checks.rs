@@ -1,0 +1,255 @@
+//! The ownership checks of the checked flavours.
+//!
+//! A check tests the task's permission for the first and the last byte of a stretch of at most one
+//! unit, and so for all of it. Permissions change only while the task is outside generated code,
+//! so one check can stand for later accesses of its block through the same registers.
+
+use crate::assembler::Condition;
+use crate::context::{MAY_READ, MAY_WRITE, PERMISSIONS, Slot, UNIT_BITS, unit_of};
+use crate::operand::gpr;
+use crate::{Buffer, access};
+use alloc::vec::Vec;
+use iced_x86::{
+    Code, FlowControl, Instruction, InstructionInfoFactory, OpAccess, Register, UsedMemory,
+};
+use retake_trace_format::Gpr;
+
+/// What an address is made from, apart from a constant.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Origin {
+    segment: Option<Slot>,
+    base: Option<Gpr>,
+    index: Option<(Gpr, u32)>,
+}
+
+impl Origin {
+    const NOTHING: Self = Self { segment: None, base: None, index: None };
+
+    fn uses(self, register: Gpr) -> bool {
+        self.base == Some(register) || self.index.is_some_and(|(index, _)| index == register)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Check {
+    /// The instruction that it precedes.
+    pub before: usize,
+    origin: Origin,
+    /// Offsets from the origin. Only their low 32 bits matter, as only those choose a unit.
+    first: i64,
+    last: i64,
+    writes: bool,
+}
+
+impl Check {
+    /// For reading the block's own code.
+    pub fn of_code(pc: u64, length: usize) -> Self {
+        Self {
+            before: 0,
+            origin: Origin::NOTHING,
+            first: pc as i64,
+            last: pc as i64 + length as i64 - 1,
+            writes: false,
+        }
+    }
+
+    fn new(before: usize, memory: &UsedMemory) -> Self {
+        let general = |register: Register| register.is_gpr().then(|| gpr(register));
+        let origin = Origin {
+            segment: match memory.segment() {
+                Register::FS => Some(Slot::FS_BASE),
+                Register::GS => Some(Slot::GS_BASE),
+                _ => None,
+            },
+            base: general(memory.base()),
+            index: general(memory.index()).map(|index| (index, memory.scale())),
+        };
+        let first = i64::from(memory.displacement() as i32);
+        Self {
+            before,
+            origin,
+            first,
+            last: first + memory.memory_size().size() as i64 - 1,
+            writes: access::writes(memory),
+        }
+    }
+}
+
+/// A check that may stand for later accesses too.
+struct Open {
+    check: usize,
+    /// How far its base register has moved since.
+    moved: i64,
+    /// No branch has come between, so whatever it is widened for will happen.
+    can_widen: bool,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    /// In the order of their instructions.
+    pub checks: Vec<Check>,
+    open: Vec<Open>,
+}
+
+impl Plan {
+    pub fn clear(&mut self) {
+        self.checks.clear();
+        self.open.clear();
+    }
+
+    /// Adds the block's next instruction. Returns false if no check can describe its accesses.
+    pub fn add(
+        &mut self,
+        factory: &mut InstructionInfoFactory,
+        index: usize,
+        instruction: &Instruction,
+        merge: bool,
+    ) -> bool {
+        let info = factory.info(instruction);
+        if access::is_irregular(instruction, info.used_memory()) {
+            return false;
+        }
+        for memory in info.used_memory().iter().filter(|memory| access::touches(memory)) {
+            let check = Check::new(index, memory);
+            if !(merge && self.absorb(&check)) {
+                self.open.push(Open { check: self.checks.len(), moved: 0, can_widen: true });
+                self.checks.push(check);
+            }
+        }
+        let step = constant_step(instruction);
+        let written = info.used_registers().iter().filter(|used| {
+            used.register().is_gpr()
+                && !matches!(
+                    used.access(),
+                    OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess
+                )
+        });
+        for register in written.map(|used| gpr(used.register())) {
+            let is_followed = |origin: Origin| {
+                step.is_some_and(|(stepped, _)| stepped == register)
+                    && origin.index.is_none_or(|(index, _)| index != register)
+            };
+            self.open.retain(|open| {
+                let origin = self.checks[open.check].origin;
+                !origin.uses(register) || is_followed(origin)
+            });
+        }
+        for open in &mut self.open {
+            open.moved += step
+                .filter(|(stepped, _)| self.checks[open.check].origin.base == Some(*stepped))
+                .map_or(0, |(_, by)| by);
+            open.can_widen &= instruction.flow_control() == FlowControl::Next;
+        }
+        true
+    }
+
+    fn absorb(&mut self, access: &Check) -> bool {
+        self.open.iter().any(|open| {
+            let check = &mut self.checks[open.check];
+            let (first, last) = (
+                check.first.min(access.first + open.moved),
+                check.last.max(access.last + open.moved),
+            );
+            let writes = check.writes || access.writes;
+            let is_covered = (first, last, writes) == (check.first, check.last, check.writes);
+            // Unrelated variables lie side by side, and a test of a constant address is cheap.
+            let is_near =
+                last - first < if access.origin == Origin::NOTHING { 64 } else { 1 << UNIT_BITS };
+            let fits = check.origin == access.origin && (is_covered || (open.can_widen && is_near));
+            if fits {
+                (check.first, check.last, check.writes) = (first, last, writes);
+            }
+            fits
+        })
+    }
+}
+
+/// The register that an instruction moves by a constant, and by how much.
+fn constant_step(instruction: &Instruction) -> Option<(Gpr, i64)> {
+    let first = instruction.op0_register();
+    match instruction.code() {
+        Code::Add_rm64_imm8 | Code::Add_rm64_imm32 if first.is_gpr() => {
+            Some((gpr(first), instruction.immediate(1) as i64))
+        }
+        Code::Sub_rm64_imm8 | Code::Sub_rm64_imm32 if first.is_gpr() => {
+            Some((gpr(first), -(instruction.immediate(1) as i64)))
+        }
+        Code::Push_r64 | Code::Pushq_imm8 | Code::Pushq_imm32 => Some((Gpr::Rsp, -8)),
+        Code::Pop_r64 if first != Register::RSP => Some((Gpr::Rsp, 8)),
+        _ => None,
+    }
+}
+
+/// Emits `checks`, which leave through the cold buffer if one fails. The caller ends that stub.
+/// With `counts`, they also leave when the context's `accesses_left` reaches zero.
+pub fn emit<'a>(
+    hot: &mut Buffer<'a>,
+    cold: &mut Buffer<'a>,
+    checks: &[Check],
+    flags_are_live: bool,
+    counts: bool,
+) {
+    let is_used = |register| checks.iter().any(|check| check.origin.uses(register));
+    let scratch = checks.iter().any(|check| check.origin != Origin::NOTHING).then(|| {
+        let free =
+            [Gpr::R11, Gpr::R10, Gpr::R9, Gpr::R8].into_iter().find(|register| !is_used(*register));
+        free.expect("an instruction's addresses use at most two of them")
+    });
+    let needs_rax = flags_are_live && is_used(Gpr::Rax);
+    if flags_are_live {
+        hot.save_flags();
+    }
+    if needs_rax {
+        hot.store(Slot::FLAGS, Gpr::Rax);
+        hot.load(Gpr::Rax, Slot::SECOND_SPILL);
+    }
+    if let Some(scratch) = scratch {
+        hot.store(Slot::FIRST_SPILL, scratch);
+    }
+    let miss = cold.here();
+    if counts {
+        hot.decrement(Slot::ACCESSES_LEFT);
+        hot.jump_if(Condition::EQUAL, miss);
+    }
+    for check in checks {
+        let permission = if check.writes { MAY_WRITE } else { MAY_READ };
+        let is_constant = check.origin == Origin::NOTHING;
+        let is_one_unit = check.first == check.last
+            || (is_constant && unit_of(check.first as u64) == unit_of(check.last as u64));
+        for offset in &[check.first, check.last][usize::from(is_one_unit)..] {
+            match scratch.filter(|_| !is_constant) {
+                Some(scratch) => test_address(hot, scratch, check.origin, *offset as i32),
+                None => {
+                    hot.put(&[0x65, 0xf6, 0x04, 0x25]); // test byte gs:[constant]
+                    hot.put(&(PERMISSIONS + unit_of(*offset as u64)).to_le_bytes());
+                }
+            }
+            hot.put(&[permission]);
+            hot.jump_if(Condition::EQUAL, miss);
+        }
+    }
+    for out in [hot, cold] {
+        if let Some(scratch) = scratch {
+            out.load(scratch, Slot::FIRST_SPILL);
+        }
+        if needs_rax {
+            out.load(Gpr::Rax, Slot::FLAGS);
+        }
+        if flags_are_live {
+            out.restore_flags();
+        }
+    }
+}
+
+/// All of a `test` of the address's unit but its immediate. `scratch` is one of r8 to r11.
+fn test_address(hot: &mut Buffer, scratch: Gpr, origin: Origin, offset: i32) {
+    const LEA: u8 = 0x8d;
+    hot.with_address(LEA, scratch, origin.base, origin.index, offset);
+    if let Some(base) = origin.segment {
+        hot.with_slot(crate::assembler::SlotOp::AddToRegister, scratch, base);
+    }
+    let low = scratch as u8 & 7;
+    hot.put(&[0x41, 0xc1, 0xe8 | low, UNIT_BITS as u8]); // shr, of the low half
+    hot.put(&[0x65, 0x41, 0xf6, 0x80 | low]); // test byte gs:[scratch + constant]
+    hot.put(&PERMISSIONS.to_le_bytes());
+}
