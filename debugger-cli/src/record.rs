@@ -2,9 +2,10 @@
 
 use crate::{describe, messages, store, text};
 use anyhow::{Context, Result, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{CommandFactory, Parser, ValueHint};
 use clap_complete::Shell;
-use retake_recorder::{Error, Options, Outcome, Status};
+use retake_recorder::{Error, Options, Outcome, Status, Threads};
 use retake_trace_format::cpu::{Feature, Features};
 use std::collections::HashSet;
 use std::ffi::{CString, OsStr, OsString};
@@ -53,6 +54,10 @@ struct Cli {
     /// Widen the processor that the program sees, from x86-64-v3 with AES and PCLMUL
     #[arg(long, value_name = "native|+FEATURE", value_delimiter = ',')]
     cpu: Vec<String>,
+
+    /// Let a process's threads run at once, with checks on their memory accesses, or in turns
+    #[arg(long, value_name = "MODE", default_value = "auto", value_parser = PossibleValuesParser::new(["auto", "parallel", "serial"]).map(threads))]
+    threads: Threads,
 
     /// Print a completion script
     #[arg(long, value_name = "SHELL", exclusive = true)]
@@ -134,7 +139,16 @@ fn options(cli: &Cli) -> Result<Options> {
         cache: store::cache_folder(),
         features,
         wait: cli.wait,
+        threads: cli.threads,
     })
+}
+
+fn threads(name: String) -> Threads {
+    match name.as_str() {
+        "parallel" => Threads::Parallel,
+        "serial" => Threads::Serial,
+        _ => Threads::Auto,
+    }
 }
 
 fn features(wishes: &[String], host: Features) -> Result<Features> {

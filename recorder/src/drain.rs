@@ -137,7 +137,7 @@ impl Worker<'_> {
 
     fn serve(&mut self) -> io::Result<()> {
         let shared = self.segment.shared();
-        let mut next_flush = Instant::now() + FLUSH_INTERVAL;
+        let (mut next_flush, mut conflicts) = (Instant::now() + FLUSH_INTERVAL, 0);
         loop {
             futex_wait(&shared.doorbell.0, 0, next_flush.saturating_duration_since(Instant::now()));
             shared.doorbell.0.store(0, Ordering::SeqCst);
@@ -161,6 +161,10 @@ impl Worker<'_> {
                 self.drain(SlotIndex(slot), flushes)?;
             }
             if flushes {
+                let now = shared.conflicts.0.load(Ordering::Relaxed);
+                if std::mem::replace(&mut conflicts, now) != now {
+                    self.writer.append(&Entry::Conflicts(now))?;
+                }
                 self.writer.append(&Entry::Flushed { stamp, wall_time: crate::wall_time() })?;
                 shared.beat.fetch_add(1, Ordering::Relaxed);
                 next_flush = Instant::now() + FLUSH_INTERVAL;

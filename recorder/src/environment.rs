@@ -37,3 +37,16 @@ pub fn streams() -> [u64; 2] {
         Err(_) => 0,
     })
 }
+
+pub fn processors() -> u32 {
+    // SAFETY: zeros are an empty set, which is all that the call writes.
+    unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        // It fails only with more processors than the set can hold.
+        if libc::sched_getaffinity(0, size_of_val(&set), &mut set) == 0 {
+            libc::CPU_COUNT(&set) as u32
+        } else {
+            u32::MAX
+        }
+    }
+}

@@ -101,9 +101,9 @@ impl JobControl {
                 .position(|(other, when)| *other == sent && now - *when < TWIN_MEMORY);
             match twin {
                 Some(index) => _ = self.delivered.remove(index),
-                // SAFETY: signalling touches no memory. The command has not been waited for.
                 None if self.command.0 != 0 => {
-                    _ = unsafe { libc::kill(self.command.0, sent.signal) }
+                    // SAFETY: signalling touches no memory. The command has not been waited for.
+                    unsafe { libc::kill(self.command.0, sent.signal) };
                 }
                 None => {}
             }

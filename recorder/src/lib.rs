@@ -26,6 +26,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+pub use retake_record_runtime::protocol::Threads;
 pub use retake_tracee::Status;
 
 pub struct Options {
@@ -38,6 +39,7 @@ pub struct Options {
     pub features: Features,
     /// Go on until the last descendant has ended.
     pub wait: bool,
+    pub threads: Threads,
 }
 
 pub struct Outcome {

@@ -63,6 +63,8 @@ pub fn supervise(
         shown_features: header.features,
         host_features,
         streams: environment::streams(),
+        threads: options.threads,
+        processors: environment::processors(),
     };
     let segment = Segment::create(settings).context(
         "cannot create System V shared memory (check `ulimit -v`, kernel.shmmax and kernel.shmmni)",

@@ -10,7 +10,8 @@ use std::process::Command;
 use std::{env, fs};
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
-const CRATES: [&str; 6] = [
+const CRATES: [&str; 7] = [
+    "retake-ordering",
     "retake-record-runtime",
     "retake-replay-runtime",
     "retake-runtime",

@@ -33,7 +33,14 @@ pub struct Governor {
 
 impl Default for Governor {
     fn default() -> Self {
-        Self { is_parallel: false, phase: Phase::Settled, since: (0, 0), contested: 0, next_trial: 0, wait: FIRST_WAIT }
+        Self {
+            is_parallel: false,
+            phase: Phase::Settled,
+            since: (0, 0),
+            contested: 0,
+            next_trial: 0,
+            wait: FIRST_WAIT,
+        }
     }
 }
 
@@ -64,11 +71,17 @@ impl Governor {
             Phase::Settled => {}
             Phase::WarmingUp(before) => self.phase = Phase::OnTrial(before),
             Phase::OnTrial(before) => {
-                let (serial, parallel) = if self.is_parallel { (before, rate) } else { (rate, before) };
+                let (serial, parallel) =
+                    if self.is_parallel { (before, rate) } else { (rate, before) };
                 // Serial recording wins a tie, and any period in which threads did not compete.
                 let winner = parallel > serial + serial / 8 && (self.is_parallel || is_crowded);
-                self.wait = if winner == self.is_parallel { FIRST_WAIT } else { LONGEST_WAIT.min(self.wait * 3) };
-                (self.is_parallel, self.phase, self.next_trial) = (winner, Phase::Settled, now + self.wait);
+                self.wait = if winner == self.is_parallel {
+                    FIRST_WAIT
+                } else {
+                    LONGEST_WAIT.min(self.wait * 3)
+                };
+                (self.is_parallel, self.phase, self.next_trial) =
+                    (winner, Phase::Settled, now + self.wait);
             }
         }
     }
@@ -79,11 +92,19 @@ mod tests {
     use super::*;
 
     /// The share of `periods` spent in parallel, in percent, at these ticks a period.
-    fn simulate(governor: &mut Governor, periods: u64, [serial, parallel]: [u64; 2], is_crowded: bool) -> u64 {
+    fn simulate(
+        governor: &mut Governor,
+        periods: u64,
+        [serial, parallel]: [u64; 2],
+        is_crowded: bool,
+    ) -> u64 {
         let in_parallel = (0..periods).filter(|_| {
             let was_parallel = governor.is_parallel();
             governor.note_contest(if is_crowded && !was_parallel { PERIOD } else { 0 });
-            governor.review(governor.next_review(), governor.since.1 + if was_parallel { parallel } else { serial });
+            governor.review(
+                governor.next_review(),
+                governor.since.1 + if was_parallel { parallel } else { serial },
+            );
             was_parallel
         });
         in_parallel.count() as u64 * 100 / periods

@@ -129,17 +129,28 @@ fn unit_of<H>(groups: &mut Vec<Option<Box<[Unit<H>; GROUP]>>>, unit: u32) -> &mu
         groups.resize_with(index + 1, || None);
     }
     let untouched = |_| Unit { holders: Vec::new(), is_exclusive: false, written: None };
-    &mut groups[index].get_or_insert_with(|| Box::new(core::array::from_fn(untouched)))[unit as usize % GROUP]
+    &mut groups[index].get_or_insert_with(|| Box::new(core::array::from_fn(untouched)))
+        [unit as usize % GROUP]
 }
 
 impl<H: Holder> Ledger<H> {
     /// Adds a task. Its creator, with the number of its own latest release, has the turn.
-    pub fn join(&mut self, task: TaskId, holder: H, creator: Option<(&Member<H>, u64)>) -> Member<H> {
+    pub fn join(
+        &mut self,
+        task: TaskId,
+        holder: H,
+        creator: Option<(&Member<H>, u64)>,
+    ) -> Member<H> {
         let mut clock = Clock::default();
         if let Some((creator, number)) = creator {
             let state = creator.0.borrow();
             let edge = Edge { source: state.task, release: number };
-            clock.learn(&Release { edge, slot: state.slot, epoch: state.base + number, clock: state.clock.clone() });
+            clock.learn(&Release {
+                edge,
+                slot: state.slot,
+                epoch: state.base + number,
+                clock: state.clock.clone(),
+            });
         }
         // A slot's epochs imply each other, so its last task must come before the new one.
         let mut free = self.free_slots.iter().enumerate().rev().take(SLOTS_TRIED);
@@ -151,7 +162,14 @@ impl<H: Holder> Ledger<H> {
             None => (self.slots, 0),
         };
         self.slots = self.slots.max(slot + 1);
-        let member = Member(Rc::new(RefCell::new(State { task, slot, base, clock, holder: Some(holder), latest: None })));
+        let member = Member(Rc::new(RefCell::new(State {
+            task,
+            slot,
+            base,
+            clock,
+            holder: Some(holder),
+            latest: None,
+        })));
         self.members.push(member.clone());
         member
     }
@@ -186,11 +204,13 @@ impl<H: Holder> Ledger<H> {
     fn take(&mut self, me: &Member<H>, number: u32, permission: Permission) -> bool {
         let unit = unit_of(&mut self.groups, number);
         let is_mine = unit.holders.iter().any(|holder| holder.is(me));
-        let is_contested = unit.holders.len() > usize::from(is_mine) && (unit.is_exclusive || permission == Permission::Write);
+        let is_contested = unit.holders.len() > usize::from(is_mine)
+            && (unit.is_exclusive || permission == Permission::Write);
         if is_contested {
             let others = || unit.holders.iter().filter(|holder| !holder.is(me));
             others().for_each(|holder| _ = holder.with_holder(H::want));
-            let remaining = if permission == Permission::Write { Permission::None } else { Permission::Read };
+            let remaining =
+                if permission == Permission::Write { Permission::None } else { Permission::Read };
             let mut last = None;
             for holder in others() {
                 last = holder.stop();
@@ -213,7 +233,8 @@ impl<H: Holder> Ledger<H> {
                 let clock = &me.0.borrow().clock;
                 unit.holders.retain(|other| {
                     let other = other.0.borrow();
-                    other.holder.is_some() || other.latest.as_ref().is_some_and(|last| !clock.knows(last))
+                    other.holder.is_some()
+                        || other.latest.as_ref().is_some_and(|last| !clock.knows(last))
                 });
             }
             unit.holders.push(me.clone());

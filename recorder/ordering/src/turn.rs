@@ -124,7 +124,9 @@ impl<F: Futex> Turn<F> {
 
     /// Whether the queue still refers to the seat of a task that is gone.
     pub fn involves(&self, seat: &Seat<F>) -> bool {
-        self.with_queue(|queue| queue.last.is_some_and(|last| ptr::eq(last, seat)) || seat.next.get().is_some())
+        self.with_queue(|queue| {
+            queue.last.is_some_and(|last| ptr::eq(last, seat)) || seat.next.get().is_some()
+        })
     }
 
     /// For a task that is not resting: takes the turn if it is free now or very soon. If not, the
@@ -132,7 +134,8 @@ impl<F: Futex> Turn<F> {
     pub fn try_take(&self, seat: &'static Seat<F>) -> bool {
         let mut has_it = false;
         let mut settled = || {
-            has_it = self.demand.load() == 0 && self.with_queue(|queue| self.take_if_free(queue, seat));
+            has_it =
+                self.demand.load() == 0 && self.with_queue(|queue| self.take_if_free(queue, seat));
             has_it || seat.is_wanted()
         };
         let _ = settled() || F::spin(settled);
@@ -164,7 +167,10 @@ impl<F: Futex> Turn<F> {
             false
         });
         let mut found_a_victim = false;
-        if !is_free && !F::spin(|| seat.claim.load() == GRANTED) && seat.claim.replace(WAITING, ASLEEP) {
+        if !is_free
+            && !F::spin(|| seat.claim.load() == GRANTED)
+            && seat.claim.replace(WAITING, ASLEEP)
+        {
             while seat.claim.load() == ASLEEP {
                 if seat.claim.wait(ASLEEP) {
                     self.pass_if(|holder| {

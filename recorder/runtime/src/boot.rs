@@ -1,14 +1,13 @@
 //! Where the supervisor starts the runtime after each exec.
 
+use crate::clock;
 use crate::descriptors::Descriptors;
-use crate::log::Log;
 use crate::protocol::{Boot, ImageRegion, Slot};
 use crate::signals::Signals;
 use crate::space::{Member, Process, Space};
 use crate::supervisor::{self, shared};
 use crate::syscalls::seccomp::Filters;
 use crate::task::Task;
-use crate::{clock, turns};
 use alloc::boxed::Box;
 use alloc::collections::BTreeSet;
 use alloc::rc::Rc;
@@ -17,6 +16,7 @@ use core::arch::{asm, naked_asm};
 use core::cell::RefCell;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering;
+use retake_ordering::Governor;
 use retake_runtime::regions::FileView;
 use retake_runtime::vectors::Vectors;
 use retake_runtime::{Engine, Policy, layout, sys};
@@ -58,7 +58,10 @@ extern "C" fn boot(slot_number: u64) -> ! {
         engine: unsafe { Engine::new(layout::CODE_CACHE, policy) },
         members: Vec::new(),
         active: 0,
-        last_release: None,
+        reaped_ticks: 0,
+        governor: Governor::default(),
+        accesses: None,
+        detours: Vec::new(),
         heap_end,
         changes_seen: shared().change_count.load(Ordering::Acquire),
         logged_estimates: 0,
@@ -72,7 +75,7 @@ extern "C" fn boot(slot_number: u64) -> ! {
         Rc::new(RefCell::new(Descriptors::inherit(&boot.inherited.outputs))),
         Signals::new(boot.signal_mask),
     )));
-    task.log = Log::new(Some(slot));
+    task.log.open(Some(slot));
     // SAFETY: the task's stack is unused, and this one is not returned to.
     unsafe {
         asm!("mov rsp, {}; call {}", in(reg) task.mailbox.stack_top(), sym begin,
@@ -86,7 +89,7 @@ extern "C" fn begin(task: &mut Task, boot: &Boot) -> ! {
     task.take_over_signals(boot.inherited.ignored_faults);
     task.filters = Filters::inherit(&boot.filters[..boot.inherited.filter_words]);
     *task.machine.registers_mut() = boot.registers;
-    Vectors::initial().restore(&mut task.machine);
+    Vectors::initial().restore(task.machine);
     task.stamped_event(boot.stamp, EventKind::Start { registers: boot.registers });
     for region in &boot.regions[..boot.region_count] {
         task.adopt(region);
@@ -98,24 +101,25 @@ impl Task {
     /// Ties the calling kernel thread to this task.
     pub fn settle(&mut self) {
         self.mailbox.install();
-        // SAFETY: a task stays in its box until its thread is gone.
+        // SAFETY: a task's memory is freed only once its thread is gone.
         unsafe { self.machine.install() };
     }
 
     /// Makes this the first and only task of its address space.
     pub fn found_space(&mut self) {
         // SAFETY: the kernel will zero this word, which is what it is for.
-        unsafe { sys::call(libc::SYS_set_tid_address, [sys::input(&self.mailbox.alive)]) };
-        turns::begin(self.mailbox);
-        self.has_turn = true;
+        unsafe { sys::call(libc::SYS_set_tid_address, [sys::input(&self.mailbox.seat.alive)]) };
+        self.take_first_turn();
         let member = self.as_member();
         let space = self.space();
-        (space.members, space.active, space.last_release) = (Vec::from([member]), 1, None);
+        (space.members, space.active, space.governor) =
+            (Vec::from([member]), 1, Governor::default());
     }
 
     pub fn as_member(&mut self) -> Member {
         Member {
             mailbox: self.mailbox,
+            handle: self.handle.clone().expect("it has joined the ledger"),
             process: Rc::downgrade(&self.process),
             task: NonNull::from(self),
         }

@@ -3,6 +3,7 @@
 //! The writer publishes the range. Each address space logs what its own mappings then hold at
 //! its next system call, which is before it can have learnt of the write in any orderly way.
 
+use crate::mirrors;
 use crate::protocol::RECENT_CHANGES;
 use crate::supervisor::shared;
 use crate::task::Task;
@@ -68,10 +69,11 @@ impl Task {
     #[cold]
     fn log_changes(&mut self, numbers: core::ops::Range<u64>) {
         for (range, region) in self.all_regions() {
-            let Some(view) = region.file else { continue };
+            let Some(view) = region.file.filter(|_| !mirrors::overlap(range)) else { continue };
             if shared().file_bucket(view.identity).load(SeqCst) < numbers.start + 2 {
                 continue;
             }
+            self.stop_the_others();
             let mapped = Range::new(range.start.wrapping_sub(view.origin), range.length);
             for number in numbers.clone() {
                 let Some((identity, offsets)) = recent(number) else {

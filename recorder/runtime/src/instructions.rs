@@ -29,7 +29,7 @@ const ILL_ILLOPN: i32 = 2;
 
 impl Task {
     pub fn special_instruction(&mut self) {
-        let (special, length) = emulate::decode(&self.machine);
+        let (special, length) = emulate::decode(self.machine);
         let settings = &shared().settings;
         let needs = match special {
             Special::Rdtscp => Features::of(Feature::Rdtscp),
@@ -61,7 +61,7 @@ impl Task {
                 if special == (Special::Popf { size: 8 }) {
                     self.note_popped_flags();
                 }
-                emulate::run(&mut self.machine, special, settings.shown_features.xsave_components())
+                emulate::run(self.machine, special, settings.shown_features.xsave_components())
                     .unwrap_or_else(|| self.log_instruction(special, length))
             }
         };
@@ -184,14 +184,23 @@ impl Task {
         }
     }
 
-    /// After an instruction that has run.
-    pub fn correct_instruction(&mut self) {
-        let (special, length) = emulate::decode(&self.machine);
-        emulate::run(&mut self.machine, special, 0);
+    /// Steps over an instruction that has run, which makes the task's position whole again.
+    pub fn finish_instruction(&mut self) {
+        let (special, length) = emulate::decode(self.machine);
+        emulate::run(self.machine, special, 0);
         self.machine.registers_mut().pc += u64::from(length);
-        let Special::Estimate { register: index, size } = special else { return };
+        self.finished = Some(special);
+    }
+
+    pub fn correct_instruction(&mut self) {
+        if self.finished.is_none() {
+            self.finish_instruction();
+        }
+        let Some(Special::Estimate { register: index, size }) = self.finished.take() else {
+            return;
+        };
         self.event(EventKind::Instruction { name: Instruction::Estimate, length: 0 });
-        let value = Vectors::capture(&self.machine).register(index);
+        let value = Vectors::capture(self.machine).register(index);
         self.log.data(&value[..size.into()], |bytes| Effect::Vector { index, bytes });
         self.space().logged_estimates += 1;
         if self.space().logged_estimates == MAX_LOGGED_ESTIMATES {
@@ -202,6 +211,7 @@ impl Task {
     }
 
     fn relax(&mut self, change: impl FnOnce(&mut Policy)) {
+        self.stop_the_others();
         let engine = &mut self.space().engine;
         let mut policy = engine.policy();
         change(&mut policy);

@@ -1,15 +1,15 @@
 //! The runtime inside a recorded process. It runs the guest from the code cache, makes its
 //! system calls, delivers its signals, and logs whatever a replay could not work out itself.
 //!
-//! Recording is serial: one task of an address space has the turn, and only that task runs guest
-//! code, touches guest memory, allocates, or uses anything that tasks share. The kernel, too,
-//! writes guest memory only for the task that has the turn.
+//! One task of an address space has the turn. Only that task allocates, uses anything that tasks
+//! share, or has the kernel write guest memory. Others may run checked guest code meanwhile.
 
 #![no_std]
 
 extern crate alloc;
 
 mod boot;
+mod checked;
 mod clock;
 mod cpuid;
 mod descriptors;
@@ -18,8 +18,11 @@ mod instructions;
 mod log;
 mod mailbox;
 mod mappings;
+mod mirrors;
+mod order;
 mod output;
 pub mod protocol;
+mod sharing;
 mod signals;
 mod space;
 mod supervisor;

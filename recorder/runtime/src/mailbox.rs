@@ -3,23 +3,30 @@
 //! The real handler queues an asynchronous signal and blocks all others, so the kernel keeps the
 //! rest in its own order until the task has built the guest's frame.
 
+use crate::log::Cursor;
 use crate::supervisor;
+use crate::turns::Word;
 use alloc::alloc::{Layout, alloc, dealloc, handle_alloc_error};
 use core::arch::naked_asm;
 use core::cell::UnsafeCell;
 use core::mem::offset_of;
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
+use retake_ordering::{Futex, Seat};
+use retake_runtime::context::{PERMISSIONS, UNITS};
 use retake_runtime::signals::{self, FAULTS, Faulted, Info, UserContext, bit};
 use retake_runtime::sys::{self, Text};
-use retake_runtime::{Engine, layout};
+use retake_runtime::{Engine, Machine, layout};
 use retake_trace_format::Range;
 
-/// A task's memory is the signal stack, the mailbox, and the runtime's stack.
-const MEMORY: Layout = match Layout::from_size_align(256 << 10, 4096) {
+/// A task's memory is the signal stack, the mailbox, the runtime's stack, the machine, and its
+/// permissions. A block this large is always zeros when it is allocated, but for its first word.
+const MEMORY: Layout = match Layout::from_size_align(2 << 20, 4096) {
     Ok(layout) => layout,
     Err(_) => unreachable!(),
 };
-const SIGNAL_STACK: u64 = (64 << 10) - 1024;
+const SIGNAL_STACK: u64 = 64 << 10;
+const MACHINE: u64 = 256 << 10;
+const _: () = assert!(size_of::<Machine>() <= PERMISSIONS as usize);
 
 /// What the kernel said about a fault.
 #[derive(Clone, Copy, Default)]
@@ -37,35 +44,39 @@ pub struct Mailbox {
     /// The fault signals cannot be blocked, so each has its own place, after the common one.
     queued: [UnsafeCell<Info>; 6],
     fault: UnsafeCell<Fault>,
-    /// The kernel zeroes this when the thread has left the address space.
-    pub alive: AtomicU32,
+    /// The kernel zeroes its `alive` when the thread has left the address space.
+    pub seat: Seat<Word>,
+    /// How many releases the task has logged.
+    pub releases: AtomicU64,
+    /// Its clock, as of its latest poll.
+    pub ticks: AtomicU64,
+    pub cursor: Cursor,
     /// The task has logged its last.
     pub retired: AtomicBool,
-    /// A futex: the task was given the turn.
-    pub granted: AtomicU32,
-    /// The task has begun to use the turn that it holds.
-    pub running: AtomicBool,
-    pub next_waiter: AtomicPtr<Mailbox>,
     /// Where the kernel stores a vfork child's id or descriptor, on the guest's behalf.
     pub child_word: AtomicU32,
     /// The vfork parent has yet to read that.
     pub watched: AtomicBool,
 }
 
-// SAFETY: only the task and its own signal handler use the cells, handing over through `pending`.
+// SAFETY: only the task uses the cursor. It and its own signal handler use the other cells,
+// handing over through `pending`.
 unsafe impl Sync for Mailbox {}
 
 impl Mailbox {
-    pub fn allocate() -> &'static Self {
-        // SAFETY: the layout is not empty, and the mailbox's place in it is aligned and unused.
+    pub fn allocate() -> (&'static Self, &'static mut Machine) {
+        // SAFETY: the layout is not empty, and both places in it are aligned and unused.
         unsafe {
             let memory = alloc(MEMORY);
             if memory.is_null() {
                 handle_alloc_error(MEMORY);
             }
             let mailbox = memory.add(SIGNAL_STACK as usize).cast::<Self>();
-            mailbox.write(Self { alive: AtomicU32::new(1), ..Self::default() });
-            &*mailbox
+            mailbox.write(Self::default());
+            (*mailbox).seat.alive.swap(1);
+            let machine = (*mailbox).machine_address();
+            machine.write(Machine::default());
+            (&*mailbox, &mut *machine)
         }
     }
 
@@ -81,7 +92,33 @@ impl Mailbox {
     }
 
     pub fn stack_top(&self) -> u64 {
-        self.memory() + MEMORY.size() as u64
+        self.memory() + MACHINE
+    }
+
+    pub fn machine_address(&self) -> *mut Machine {
+        (self.memory() + MACHINE) as *mut Machine
+    }
+
+    /// What the task's checked code may do with each unit.
+    #[inline]
+    pub fn permissions(&self) -> &[AtomicU8; UNITS as usize] {
+        // SAFETY: that part of the task's memory has no other use.
+        unsafe { &*((self.memory() + MACHINE + u64::from(PERMISSIONS)) as *const _) }
+    }
+
+    /// The task then misses again for what it holds. It must not be running.
+    pub fn clear_permissions(&self) {
+        // SAFETY: they are whole pages, and zeros are valid.
+        unsafe {
+            sys::call(
+                libc::SYS_madvise,
+                [sys::input(self.permissions()), UNITS.into(), libc::MADV_DONTNEED as u64],
+            )
+        };
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.seat.alive.load() != 0
     }
 
     /// Makes this the calling thread's mailbox.

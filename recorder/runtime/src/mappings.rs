@@ -1,9 +1,9 @@
 //! Keeps the engine's map and the log in step with the address space.
 
-use crate::clock;
 use crate::protocol::{FileStatus, Request};
 use crate::supervisor::{self, shared};
 use crate::task::Task;
+use crate::{clock, mirrors};
 use alloc::vec::Vec;
 use retake_runtime::regions::{FileView, Region};
 use retake_runtime::{Coverage, layout, memory, sys};
@@ -45,6 +45,7 @@ impl Task {
     }
 
     pub fn mapped(&mut self, range: Range, mapping: Mapping, file: Option<FileView>) {
+        mirrors::remove(range);
         self.space().engine.map(range, Region::new(&mapping, file));
         self.log.effect(Effect::Map { range, mapping });
     }
@@ -52,6 +53,7 @@ impl Task {
     pub fn unmapped(&mut self, range: Range) {
         if !range.is_empty() {
             clock::avoid(range);
+            mirrors::remove(range);
             self.space().engine.unmap(range);
             self.log.effect(Effect::Unmap { range });
         }
@@ -77,7 +79,7 @@ impl Task {
             if self.log.slot().is_none() || memory::read(address, &mut page).is_err() {
                 break;
             } else if page.iter().any(|byte| *byte != 0) {
-                self.log.data(&page, |bytes| Effect::Write { address, bytes });
+                self.log.write(address, &page);
             }
         }
         protect(region.protection);

@@ -39,6 +39,8 @@ pub struct Shared {
     pub(crate) change_count: AtomicU64,
     /// A futex: a ring wants draining.
     pub doorbell: OwnLine<AtomicU32>,
+    /// See `Entry::Conflicts`.
+    pub conflicts: OwnLine<AtomicU64>,
     next_task: AtomicU32,
     next_space: AtomicU32,
     /// For each standard stream, a futex that holds [`lock_value`] of the task writing to it.
@@ -59,6 +61,20 @@ pub struct Settings {
     /// The [`FileStatus::identity`] of standard output and error, by which a descriptor that was
     /// opened anew is recognised. 0 if that should not happen, as for `/dev/null`.
     pub streams: [u64; 2],
+    pub threads: Threads,
+    /// How many the command may run on.
+    pub processors: u32,
+}
+
+/// How the threads of one process are recorded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Threads {
+    /// Whichever of the others is faster at the time.
+    #[default]
+    Auto,
+    Serial,
+    Parallel,
 }
 
 #[repr(C)]

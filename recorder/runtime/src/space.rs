@@ -1,6 +1,8 @@
 //! What the tasks of one address space share, and what the threads of one process do.
 
 use crate::mailbox::Mailbox;
+use crate::mirrors::Mirror;
+use crate::order::{self, Handle};
 use crate::syscalls::seccomp::Filters;
 use crate::task::Task;
 use crate::turns;
@@ -11,7 +13,9 @@ use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering;
+use retake_ordering::Governor;
 use retake_runtime::Engine;
+use retake_runtime::access::Accesses;
 use retake_trace_format::{SpaceId, TaskId};
 
 pub struct Space {
@@ -20,7 +24,12 @@ pub struct Space {
     pub members: Vec<Member>,
     /// How many of them have not retired.
     pub active: usize,
-    pub last_release: Option<(TaskId, u64)>,
+    /// The final clocks of the members that have been freed.
+    pub reaped_ticks: u64,
+    pub governor: Governor,
+    /// Working memory for misses.
+    pub accesses: Option<Box<Accesses>>,
+    pub detours: Vec<Option<Mirror>>,
     /// The program break.
     pub heap_end: u64,
     /// How many changes to mapped files are accounted for.
@@ -38,12 +47,12 @@ pub struct Member {
     pub task: NonNull<Task>,
     pub mailbox: &'static Mailbox,
     pub process: Weak<Process>,
+    pub handle: Handle,
 }
 
 impl Member {
     fn is_active(&self) -> bool {
-        !self.mailbox.retired.load(Ordering::Relaxed)
-            && self.mailbox.alive.load(Ordering::Acquire) != 0
+        !self.mailbox.retired.load(Ordering::Relaxed) && self.mailbox.is_alive()
     }
 }
 
@@ -51,10 +60,13 @@ impl Space {
     /// Frees the tasks whose threads have exited, called exec or been killed.
     pub fn reap(&mut self) {
         self.members.retain(|member| {
-            let is_gone = member.mailbox.alive.load(Ordering::Acquire) == 0
+            let is_gone = !member.mailbox.is_alive()
                 && !member.mailbox.watched.load(Ordering::Relaxed)
-                && !turns::involves(member.mailbox);
+                && !turns::turn().involves(&member.mailbox.seat);
             if is_gone {
+                self.reaped_ticks += member.mailbox.ticks.load(Ordering::Relaxed);
+                let releases = member.mailbox.releases.load(Ordering::Acquire);
+                order::with(|order| order.ledger.leave(&member.handle, releases));
                 // SAFETY: the kernel says that the thread has left, and this is the last reference.
                 unsafe {
                     drop(Box::from_raw(member.task.as_ptr()));

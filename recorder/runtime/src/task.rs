@@ -4,6 +4,7 @@ use crate::clock;
 use crate::descriptors::Descriptors;
 use crate::log::Log;
 use crate::mailbox::Mailbox;
+use crate::order::{self, Handle};
 use crate::signals::Signals;
 use crate::space::{Process, Space};
 use crate::supervisor::shared;
@@ -14,7 +15,8 @@ use alloc::rc::Rc;
 use core::cell::RefCell;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering;
-use retake_runtime::{Flavour, Machine, Stop};
+use retake_runtime::special::Special;
+use retake_runtime::{Engine, Flavour, Machine, Stop};
 use retake_trace_format::record::{Event, EventKind, Record};
 use retake_trace_format::{Stamp, TaskId};
 
@@ -25,7 +27,7 @@ const BUDGET: core::ops::Range<u64> = 4_000..16_000;
 const ITERATIONS_PER_TICK: u64 = 64;
 
 pub struct Task {
-    pub machine: Machine,
+    pub machine: &'static mut Machine,
     pub id: TaskId,
     pub log: Log,
     pub mailbox: &'static Mailbox,
@@ -44,10 +46,16 @@ pub struct Task {
     /// Flags that the guest has set, and that only `pushf` shows.
     pub idle_flags: u64,
     pub has_turn: bool,
-    pub releases: u64,
+    pub handle: Option<Handle>,
+    /// It goes on in finely checked code.
+    pub has_missed: bool,
+    /// Until this time it keeps what others want.
+    pub tenure_end: u64,
+    /// An instruction that has run, and whose result is still to be logged.
+    pub finished: Option<Special>,
     /// When this turn first kept another task waiting, and how much of a slice it gets, of 256.
     pub contested_since: Option<(u64, u8)>,
-    last_beat: u32,
+    pub last_beat: u32,
     space: NonNull<Space>,
 }
 
@@ -59,11 +67,12 @@ impl Task {
         descriptors: Rc<RefCell<Descriptors>>,
         signals: Signals,
     ) -> Self {
+        let (mailbox, machine) = Mailbox::allocate();
         Self {
-            machine: Machine::default(),
+            machine,
             id,
-            log: Log::new(None),
-            mailbox: Mailbox::allocate(),
+            log: Log(&mailbox.cursor),
+            mailbox,
             random: Self::generator(id),
             signals,
             buffers: Buffers::default(),
@@ -76,7 +85,10 @@ impl Task {
             forbids_tsc: false,
             idle_flags: 0,
             has_turn: false,
-            releases: 0,
+            handle: None,
+            has_missed: false,
+            tenure_end: 0,
+            finished: None,
             contested_since: None,
             last_beat: shared().beat.load(Ordering::Relaxed),
             space,
@@ -92,6 +104,13 @@ impl Task {
         assert!(self.has_turn);
         // SAFETY: one task has the turn, and it cannot give it up while this borrow lasts.
         unsafe { self.space.as_mut() }
+    }
+
+    #[inline]
+    pub fn engine(&mut self) -> (&mut Engine, &mut Machine) {
+        assert!(self.has_turn);
+        // SAFETY: as for `space`.
+        (unsafe { &mut self.space.as_mut().engine }, self.machine)
     }
 
     /// With no other task in the address space, nobody needs the turn while this one blocks.
@@ -120,23 +139,41 @@ impl Task {
             while self.mailbox.has_signal() {
                 self.deliver_queued();
             }
-            assert!(self.has_turn);
-            // SAFETY: the task has the turn, and its machine and handlers are installed.
-            let stop = unsafe { self.space.as_mut().engine.run(&mut self.machine, Flavour::Plain) };
-            match stop {
-                Stop::Syscall => self.syscall(),
-                Stop::Poll => self.poll(),
-                Stop::Paused if turns::anyone_waits() => self.yield_turn(),
-                Stop::Paused => {}
-                Stop::Special => self.special_instruction(),
-                Stop::After => self.correct_instruction(),
-                Stop::Needs(feature) => self.allow_feature(feature),
-                Stop::NeedsThisProcessor => self.tie_to_processor(),
-                Stop::Fault => self.processor_fault(),
-                Stop::Unfetchable(place) => self.fetch_fault(place.address),
-                Stop::Arrived => unreachable!("a recording never steps"),
+            let mut next = Some(if self.choose_mode() {
+                self.run_checked()
+            } else {
+                let (engine, machine) = self.engine();
+                // SAFETY: no other task runs, and this one's machine and handlers are installed.
+                unsafe { engine.run(machine, Flavour::Plain) }
+            });
+            while let Some(stop) = next {
+                next = self.handle(stop);
             }
         }
+    }
+
+    /// Dealing with a miss can run an instruction, which can stop in turn.
+    #[inline]
+    fn handle(&mut self, stop: Stop) -> Option<Stop> {
+        match stop {
+            Stop::Miss => return self.miss(),
+            Stop::Syscall => self.syscall(),
+            Stop::Poll => self.poll(),
+            Stop::Paused if self.keeps_others_waiting() => self.yield_turn(),
+            Stop::Paused => {}
+            Stop::Special => self.special_instruction(),
+            Stop::After => self.correct_instruction(),
+            Stop::Needs(feature) => self.allow_feature(feature),
+            Stop::NeedsThisProcessor => self.tie_to_processor(),
+            Stop::Fault => self.processor_fault(),
+            Stop::Unfetchable(place) => self.fetch_fault(place.address),
+            Stop::Arrived => unreachable!("a recording never steps"),
+        }
+        None
+    }
+
+    pub fn keeps_others_waiting(&self) -> bool {
+        turns::turn().anyone_waits() && !order::with(|order| order.is_parallel())
     }
 
     fn renew_budget(&mut self) {
@@ -151,6 +188,9 @@ impl Task {
             self.event(EventKind::Heartbeat { wall_time: clock::wall() });
             self.catch_up_with_files();
         }
-        self.share_time();
+        self.consult_governor();
+        if self.keeps_others_waiting() {
+            self.share_time();
+        }
     }
 }

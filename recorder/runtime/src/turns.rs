@@ -1,162 +1,151 @@
-//! Serial ordering: the whole address space is one unit, which tasks hold in turn.
+//! Taking and giving up the turn.
 //!
-//! The turn passes in order of arrival, and straight to the next task, so that a task which is
-//! preempted cannot take it back. Each hand-over is a release in one log and an edge in another.
+//! In serial mode a task keeps the turn while it runs, and each hand-over is a release in one log
+//! and an edge in another. In parallel mode it runs checked code without it.
 
 use crate::clock;
-use crate::mailbox::Mailbox;
+use crate::order::{self, Current};
+use crate::supervisor::shared;
 use crate::task::Task;
-use core::cell::UnsafeCell;
-use core::ptr;
-use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
+use alloc::boxed::Box;
+use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering::*};
+use retake_ordering::{Futex, Turn};
 use retake_runtime::sys;
 use retake_trace_format::record::Record;
 
-/// How long a task runs on while others wait, in nanoseconds. A hand-over across cores costs
-/// tens of microseconds, so the usual slice is long enough to hide that.
+/// How long a task runs on in serial mode while others wait, in nanoseconds. A hand-over across
+/// cores costs tens of microseconds, so the usual slice is long enough to hide that.
 const SLICE: core::ops::Range<u64> = 100_000..2_000_000;
 /// The same while one of them is back from a system call, and may only want to make another.
 const SHORT_SLICE: core::ops::Range<u64> = 10_000..200_000;
+/// How often a waiter looks before it sleeps, in serial and in parallel mode, given two processors.
+const SPINS: [u32; 2] = [50, 1500];
 
-type Waiter = Option<&'static Mailbox>;
+static TURN: AtomicPtr<Turn<Word>> = AtomicPtr::new(core::ptr::null_mut());
+static HURRIED: AtomicU32 = AtomicU32::new(0);
+static SPIN_LIMIT: AtomicU32 = AtomicU32::new(0);
 
 #[derive(Default)]
-struct Queue {
-    holder: Waiter,
-    first: Waiter,
-    last: Waiter,
-}
+#[repr(transparent)]
+pub struct Word(AtomicU32);
 
-struct Turns {
-    locked: AtomicBool,
-    queue: UnsafeCell<Queue>,
-    waiting: AtomicU32,
-    hurried: AtomicU32,
-}
+impl Futex for Word {
+    #[inline]
+    fn load(&self) -> u32 {
+        self.0.load(SeqCst)
+    }
 
-// SAFETY: `locked` guards the queue.
-unsafe impl Sync for Turns {}
+    fn swap(&self, value: u32) -> u32 {
+        self.0.swap(value, SeqCst)
+    }
 
-static TURNS: Turns = Turns {
-    locked: AtomicBool::new(false),
-    queue: UnsafeCell::new(Queue { holder: None, first: None, last: None }),
-    waiting: AtomicU32::new(0),
-    hurried: AtomicU32::new(0),
-};
+    fn replace(&self, current: u32, new: u32) -> bool {
+        self.0.compare_exchange(current, new, SeqCst, SeqCst).is_ok()
+    }
 
-fn with_queue<T>(action: impl FnOnce(&mut Queue) -> T) -> T {
-    while TURNS.locked.swap(true, Acquire) {
+    fn wait(&self, expected: u32) -> bool {
+        sys::futex_wait(&self.0, expected, 100) == sys::error(libc::ETIMEDOUT)
+    }
+
+    fn wake(&self) {
+        sys::futex_wake(sys::input(self), 1);
+    }
+
+    fn spin(mut done: impl FnMut() -> bool) -> bool {
+        (0..SPIN_LIMIT.load(Relaxed)).any(|_| {
+            core::hint::spin_loop();
+            done()
+        })
+    }
+
+    fn yield_now() {
         // SAFETY: yielding touches no memory.
         unsafe { sys::call(libc::SYS_sched_yield, []) };
     }
-    // SAFETY: the lock is held.
-    let result = action(unsafe { &mut *TURNS.queue.get() });
-    TURNS.locked.store(false, Release);
-    result
-}
-
-/// Gives the turn to the only task of a new address space.
-pub fn begin(only: &'static Mailbox) {
-    TURNS.locked.store(false, Relaxed);
-    TURNS.waiting.store(0, Relaxed);
-    TURNS.hurried.store(0, Relaxed);
-    only.running.store(true, Relaxed);
-    with_queue(|queue| *queue = Queue { holder: Some(only), ..Queue::default() });
 }
 
 #[inline]
-pub fn anyone_waits() -> bool {
-    TURNS.waiting.load(Relaxed) != 0
+pub fn turn() -> &'static Turn<Word> {
+    // SAFETY: the first task of the address space leaked one before anything else ran.
+    unsafe { &*TURN.load(Relaxed) }
 }
 
-/// Whether the queue still refers to `mailbox`.
-pub fn involves(mailbox: &Mailbox) -> bool {
-    with_queue(|queue| {
-        ptr::eq(queue.last.map_or(ptr::null(), ptr::from_ref), mailbox)
-            || !mailbox.next_waiter.load(Relaxed).is_null()
-    })
-}
-
-/// Passes the turn on, if `is_done` says so of its holder.
-fn pass_on(is_done: impl FnOnce(&Mailbox) -> bool) {
-    let next = with_queue(|queue| {
-        queue.holder.filter(|holder| is_done(holder))?;
-        queue.holder = queue.first;
-        let next = queue.first?;
-        // SAFETY: a mailbox is not freed while it is in the queue.
-        queue.first = unsafe { next.next_waiter.swap(ptr::null_mut(), Relaxed).as_ref() };
-        queue.last = queue.first.and(queue.last);
-        TURNS.waiting.fetch_sub(1, Relaxed);
-        next.granted.store(1, Release);
-        Some(sys::input(&next.granted))
-    });
-    if let Some(futex) = next {
-        sys::futex_wake(futex, 1);
-    }
-}
-
-/// Returns whether a task was killed while it ran, and so left changes that no log explains.
-fn wait_for_turn(mailbox: &'static Mailbox, hurried: bool) -> bool {
-    let is_free = with_queue(|queue| {
-        if queue.holder.is_none() {
-            queue.holder = Some(mailbox);
-            return true;
-        }
-        mailbox.granted.store(0, Relaxed);
-        match queue.last.replace(mailbox) {
-            Some(last) => last.next_waiter.store(ptr::from_ref(mailbox).cast_mut(), Relaxed),
-            None => queue.first = Some(mailbox),
-        }
-        TURNS.waiting.fetch_add(1, Relaxed);
-        false
-    });
-    let mut found_a_victim = false;
-    if !is_free {
-        TURNS.hurried.fetch_add(hurried.into(), Relaxed);
-        while mailbox.granted.load(Acquire) == 0 {
-            if sys::futex_wait(&mailbox.granted, 0, 100) == sys::error(libc::ETIMEDOUT) {
-                // The holder can die alone if it is another process in this address space.
-                pass_on(|holder| {
-                    let is_dead = holder.alive.load(Acquire) == 0;
-                    found_a_victim |= is_dead && holder.running.load(Relaxed);
-                    is_dead
-                });
-            }
-        }
-        TURNS.hurried.fetch_sub(hurried.into(), Relaxed);
-    }
-    found_a_victim
+pub fn tune_spinning(is_parallel: bool) {
+    SPIN_LIMIT.store(
+        if shared().settings.processors > 1 { SPINS[usize::from(is_parallel)] } else { 0 },
+        Relaxed,
+    );
 }
 
 impl Task {
-    /// Gives up the turn. Until [`Task::acquire`], the task may use only what is its own.
+    /// For the only task of a new address space.
+    pub fn take_first_turn(&mut self) {
+        TURN.store(Box::leak(Box::default()), Relaxed);
+        HURRIED.store(0, Relaxed);
+        tune_spinning(false);
+        order::start_afresh();
+        self.handle = Some(order::with(|order| order.ledger.join(self.id, self.mailbox, None)));
+        self.acquire(false);
+    }
+
+    fn log_release(&mut self) {
+        let number = self.mailbox.releases.load(Relaxed) + 1;
+        self.log.push(
+            &Record::Release { number, at: self.machine.position(), digest: self.machine.digest() },
+            0,
+        );
+        self.mailbox.releases.store(number, Release);
+    }
+
+    /// Gives up the turn, and rests. Until [`Task::acquire`], the task may use only what is its own.
     pub fn release(&mut self) {
-        self.releases += 1;
-        let (number, at) = (self.releases, self.machine.position());
-        self.log.push(&Record::Release { number, at, digest: self.machine.digest() }, 0);
-        self.space().last_release = Some((self.id, number));
+        self.log_release();
+        order::with(|order| {
+            order.end_turn();
+            if let Some(handle) =
+                self.handle.as_ref().filter(|_| self.mailbox.retired.load(Relaxed))
+            {
+                order.ledger.leave(handle, self.mailbox.releases.load(Relaxed));
+            }
+        });
         self.has_turn = false;
-        self.mailbox.running.store(false, Relaxed);
-        pass_on(|_| true);
+        self.mailbox.seat.rest();
+        turn().pass();
+    }
+
+    /// Gives up the turn in order to run checked code.
+    pub fn step_out(&mut self) {
+        if order::with(|order| order.holds_everything()) {
+            self.log_release();
+        }
+        order::with(|order| order.end_turn());
+        self.has_turn = false;
+        turn().pass();
+    }
+
+    /// Takes the turn again after [`Task::step_out`].
+    pub fn step_in(&mut self) {
+        if turn().try_take(&self.mailbox.seat) {
+            return self.begin_turn();
+        }
+        self.log_release();
+        self.mailbox.seat.rest();
+        self.acquire(false);
     }
 
     pub fn acquire(&mut self, hurried: bool) {
-        let mut found_a_victim = wait_for_turn(self.mailbox, hurried);
+        let seat = &self.mailbox.seat;
+        HURRIED.fetch_add(hurried.into(), Relaxed);
+        let mut found_a_victim = turn().take(seat);
+        HURRIED.fetch_sub(hurried.into(), Relaxed);
         // A thread must not be running when its process ends under it.
         while self.process.ended_by.get().is_some_and(|task| task != self.id) {
-            pass_on(|_| true);
+            seat.rest();
+            turn().pass();
             sys::futex_wait(&AtomicU32::new(0), 0, 10);
-            found_a_victim |= wait_for_turn(self.mailbox, hurried);
+            found_a_victim |= turn().take(seat);
         }
-        self.has_turn = true;
-        self.mailbox.running.store(true, Relaxed);
-        self.contested_since = None;
-        let id = self.id;
-        if let Some((source, release)) =
-            self.space().last_release.filter(|(source, _)| *source != id)
-        {
-            self.log.push(&Record::Acquire { source, release, at: self.machine.position() }, 0);
-        }
+        self.begin_turn();
         if found_a_victim {
             self.notice(
                 "killed-while-sharing-memory",
@@ -165,21 +154,33 @@ impl Task {
         }
     }
 
+    fn begin_turn(&mut self) {
+        (self.has_turn, self.contested_since) = (true, None);
+        let handle = self.handle.clone().expect("a task joins the ledger before it starts");
+        let current =
+            Current { handle, mailbox: self.mailbox, log: self.log, at: self.machine.position() };
+        order::with(|order| order.begin_turn(current));
+    }
+
+    /// Stops every other task until this one gives up the turn.
+    pub fn stop_the_others(&mut self) {
+        assert!(self.has_turn);
+        order::with(|order| order.claim_everything());
+    }
+
     pub fn yield_turn(&mut self) {
         self.release();
         self.acquire(false);
     }
 
-    /// At a poll: yields if others have waited long enough.
+    /// At a poll in serial mode, while others wait: yields if they have done so long enough.
     pub fn share_time(&mut self) {
-        if !anyone_waits() {
-            return;
-        }
         let now = clock::monotonic();
         let random = &mut self.random;
         let (since, fraction) = *self.contested_since.get_or_insert_with(|| (now, random.u8(..)));
-        let slice = if TURNS.hurried.load(Relaxed) != 0 { SHORT_SLICE } else { SLICE };
+        let slice = if HURRIED.load(Relaxed) != 0 { SHORT_SLICE } else { SLICE };
         if now - since >= slice.start + (slice.end - slice.start) * u64::from(fraction) / 256 {
+            self.space().governor.note_contest(now - since);
             self.yield_turn();
         }
     }

@@ -95,7 +95,9 @@ impl Replay {
             Stop::Unfetchable(place) => {
                 Err(Cause::Fault { signal: libc::SIGSEGV, address: place.address })
             }
-            Stop::Needs(_) | Stop::NeedsThisProcessor => unreachable!("a replay allows everything"),
+            Stop::Needs(_) | Stop::NeedsThisProcessor | Stop::Miss => {
+                unreachable!("a replay allows everything")
+            }
         }
     }
 

@@ -79,7 +79,7 @@ impl Task {
             return None;
         }
 
-        let mut image = Vectors::capture(&self.machine).image(components);
+        let mut image = Vectors::capture(self.machine).image(components);
         let description =
             [FIRST_MAGIC, size as u32 + 4, components as u32, 0, size as u32].map(u32::to_le_bytes);
         image[DESCRIPTION..][..20].copy_from_slice(description.as_flattened());
@@ -123,7 +123,7 @@ impl Task {
         registers[Rdx] = frame.start + offset_of!(Frame, context) as u64;
         self.log.effect(Effect::Registers { registers: *registers });
         self.log.memory(frame);
-        Vectors::initial().restore(&mut self.machine);
+        Vectors::initial().restore(self.machine);
         self.log.effect(Effect::ResetVectors);
     }
 
@@ -153,7 +153,7 @@ impl Task {
         registers.pc = context.rip;
         registers.set_flags(context.rflags);
         self.log.effect(Effect::Registers { registers: *registers });
-        state.restore(&mut self.machine);
+        state.restore(self.machine);
         self.log.effect(effect);
         let _ = self.set_alternate_stack(context.stack);
         self.mask_changed(context.mask & !UNBLOCKABLE);

@@ -5,6 +5,7 @@
 
 use super::Invocation;
 use crate::log::Log;
+use crate::mirrors;
 use alloc::vec::Vec;
 use retake_runtime::regions::Regions;
 use retake_runtime::{memory, sys};
@@ -231,6 +232,13 @@ impl Buffers {
         self.list.iter().any(|buffer| matches!(buffer.role, Role::Sent { .. }))
     }
 
+    /// Each buffer, and whether the kernel may write it.
+    pub fn ranges(&self) -> impl Iterator<Item = (Range, bool)> {
+        self.list.iter().map(|buffer| {
+            (buffer.guest, matches!(buffer.role, Role::Anywhere | Role::Filled { .. }))
+        })
+    }
+
     fn scratch_address(&self, offset: usize) -> u64 {
         self.scratch.as_ptr() as u64 + offset as u64
     }
@@ -337,7 +345,7 @@ impl Buffers {
 
     /// After a call that was not redirected, logs what it may have written.
     #[inline]
-    pub fn log_outputs(&self, log: &mut Log, result: i64) {
+    pub fn log_outputs(&self, log: Log, result: i64) {
         for buffer in &self.list {
             match buffer.role {
                 Role::Anywhere => log.memory(buffer.guest),
@@ -389,7 +397,7 @@ impl Buffers {
     }
 
     /// Logs what [`Buffers::copy_back`] did.
-    pub fn log_copies(&mut self, log: &mut Log, result: i64, fitted: bool) {
+    pub fn log_copies(&mut self, log: Log, result: i64, fitted: bool) {
         /// Runs this close share a record. What lies between is as the guest left it.
         const GAP: u64 = 32;
         let mut pending = Range::default();
@@ -414,7 +422,7 @@ impl Buffers {
     /// Logs digests of what the call sent, or with no result yet, of all that it will try to.
     /// Output is staged and checked in full.
     #[inline]
-    pub fn log_sent(&self, log: &mut Log, result: Option<i64>, stage: bool) -> u64 {
+    pub fn log_sent(&self, log: Log, result: Option<i64>, stage: bool) -> u64 {
         let mut logged = 0;
         for buffer in &self.list {
             let Role::Sent { total, before } = buffer.role else { continue };
@@ -423,7 +431,20 @@ impl Buffers {
             if !stage {
                 range.length = range.length.min(CHECKED_BYTES - logged);
             }
-            if !range.is_empty() && log.slot().is_some() {
+            if mirrors::overlap(range) {
+                // A replay does not have what others wrote there.
+                let Some(offset) = buffer.scratch.filter(|_| stage) else { continue };
+                // SAFETY: `redirect` copied the buffer there.
+                let copy = unsafe {
+                    core::slice::from_raw_parts(
+                        self.scratch.as_ptr().add(offset),
+                        range.length as usize,
+                    )
+                };
+                copy.chunks(MAX_DATA)
+                    .for_each(|bytes| log.data(bytes, |bytes| Effect::Stage { bytes }));
+                logged += range.length;
+            } else if !range.is_empty() && log.slot().is_some() {
                 let Ok(digest) = memory::digest(range, |_| {}) else { break };
                 log.effect(Effect::Sent { range, digest, stage });
                 logged += range.length;

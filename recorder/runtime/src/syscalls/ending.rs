@@ -31,6 +31,7 @@ impl Task {
 
     /// Logs the final checks, and makes sure that no other thread is running when it is killed.
     pub fn end_process(&mut self) {
+        self.stop_the_others();
         self.log_vector_digest();
         let process = self.process.clone();
         if !self.space().outlives(&process) {
@@ -48,7 +49,7 @@ impl Task {
     /// The x87 state is left out: its status word has bits that are undefined.
     fn log_vector_digest(&mut self) {
         let components = self.live_components() & !retake_runtime::vectors::X87;
-        let digest = Vectors::capture(&self.machine).digest(components);
+        let digest = Vectors::capture(self.machine).digest(components);
         self.log.effect(Effect::VectorDigest { components, digest });
     }
 

@@ -1,8 +1,10 @@
 //! The futex operations for which the kernel would write guest memory out of turn.
 
 use super::{Errno, Invocation, for_guest};
+use crate::mirrors;
 use crate::task::Task;
 use retake_runtime::{memory, sys};
+use retake_trace_format::Range;
 
 const WAITERS: u32 = 1 << 31;
 const OWNER_DIED: u32 = 1 << 30;
@@ -72,6 +74,11 @@ impl Task {
     pub fn priority_futex(&mut self, invocation: &Invocation) {
         let [address, operation, _, deadline, ..] = invocation.arguments;
         let command = operation as i32 & libc::FUTEX_CMD_MASK;
+        if mirrors::overlap(Range::new(address, 4)) {
+            // Other processes take part, and what the kernel writes there is logged when it is read.
+            self.forward(invocation);
+            return;
+        }
         let tid = own_tid();
         let (errno, word) = loop {
             let word = match memory::read_u32(address) {

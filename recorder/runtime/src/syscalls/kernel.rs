@@ -4,7 +4,7 @@ use super::Invocation;
 use crate::descriptors::{self, Descriptor, Kind};
 use crate::output::Until;
 use crate::task::Task;
-use crate::{clock, file_changes};
+use crate::{clock, file_changes, mirrors, order};
 use core::sync::atomic::Ordering;
 use retake_runtime::{memory, sys};
 use retake_syscalls::{Argument, Blocking};
@@ -42,11 +42,17 @@ impl Task {
         };
         let output = descriptor.filter(|_| sends).and_then(|descriptor| descriptor.output);
         let mask = waiting_mask(invocation);
-        let result = if may_block && !self.is_alone() {
+        // Output from shared memory is kept, and only a copy can be both kept and written.
+        let needs_copy =
+            output.is_some() && self.buffers.ranges().any(|(range, _)| mirrors::overlap(range));
+        let result = if needs_copy || (may_block && !self.is_alone()) {
             self.execute_without_turn(invocation, output, kernel)?
         } else {
             if let Some(slot) = self.log.slot().filter(|_| may_block) {
                 slot.show_waiting(self.machine.position(), self.machine.digest(), &invocation.call);
+            }
+            if order::with(|order| order.is_parallel()) {
+                self.claim_buffers(descriptor.filter(|_| sends));
             }
             self.execute_in_turn(invocation, output, kernel)?
         };
@@ -56,6 +62,19 @@ impl Task {
             self.wrote(invocation, descriptor, result as u64);
         }
         Some(result)
+    }
+
+    /// Takes what the kernel is about to touch, which includes any mapping of a file that it writes.
+    fn claim_buffers(&mut self, destination: Option<Descriptor>) {
+        match destination.map(|descriptor| descriptor.kind) {
+            Some(Kind::File(identity)) if file_changes::may_be_mapped(identity) => {
+                self.stop_the_others()
+            }
+            Some(Kind::ProcessMemory) => self.stop_the_others(),
+            _ => self.buffers.ranges().for_each(|(range, writes)| {
+                order::with(|order| order.claim_for_runtime(range, writes))
+            }),
+        }
     }
 
     #[inline]
@@ -73,8 +92,8 @@ impl Task {
             return None;
         };
         self.complete(invocation, result);
-        self.buffers.log_outputs(&mut self.log, result);
-        let sent = self.buffers.log_sent(&mut self.log, Some(result), output.is_some());
+        self.buffers.log_outputs(self.log, result);
+        let sent = self.buffers.log_sent(self.log, Some(result), output.is_some());
         if let Some(stream) = output {
             self.finish_output(stream, sent);
         }
@@ -93,7 +112,7 @@ impl Task {
         buffers.redirect(&mut arguments, output.is_some(), self.space().engine.regions());
         self.buffers = buffers;
         self.enter(invocation);
-        let staged = self.buffers.log_sent(&mut self.log, None, output.is_some());
+        let staged = self.buffers.log_sent(self.log, None, output.is_some());
         self.release();
         let may_write = output.is_none_or(|stream| self.lock_output(stream, Until::Signalled));
         let result = may_write.then(|| kernel(self, arguments)).flatten();
@@ -105,7 +124,7 @@ impl Task {
         let fitted = self.buffers.copy_back(result);
         let shown = if fitted { result } else { sys::error(libc::EFAULT) };
         self.finish(invocation.call, shown);
-        self.buffers.log_copies(&mut self.log, result, fitted);
+        self.buffers.log_copies(self.log, result, fitted);
         Some(shown)
     }
 

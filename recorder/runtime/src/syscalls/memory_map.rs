@@ -5,7 +5,7 @@ use crate::descriptors::{self, is_regular, memory_device};
 use crate::mappings::{snapshot, zeros_like};
 use crate::protocol::FileStatus;
 use crate::task::Task;
-use crate::{clock, file_changes};
+use crate::{clock, file_changes, mirrors};
 use retake_runtime::layout::{RESERVED, page_up};
 use retake_runtime::regions::{FileView, Region};
 use retake_runtime::sys::{self, failed};
@@ -25,6 +25,17 @@ fn pages(start: u64, length: u64) -> Range {
 /// The translator must read code, which protection keys would otherwise forbid.
 fn readable_if_executable(protection: u64) -> u64 {
     protection | if protection & libc::PROT_EXEC as u64 != 0 { libc::PROT_READ as u64 } else { 0 }
+}
+
+/// A file such as the C library's locale data, which nobody is expected to write. It is stored
+/// once, and costs nothing to read.
+fn is_system_file(fd: u64, stat: &libc::stat) -> bool {
+    const SETTLED_SECONDS: u64 = 60;
+    is_regular(stat)
+        && stat.st_uid == 0
+        && stat.st_mode & 0o026 == 0o004
+        && (stat.st_mtime as u64).saturating_add(SETTLED_SECONDS) < clock::wall() / 1_000_000_000
+        && descriptors::query(fd, libc::F_GETFL) as i32 & libc::O_ACCMODE == libc::O_RDONLY
 }
 
 impl Task {
@@ -54,12 +65,6 @@ impl Task {
             }
         }
         all > space_limit || (is_data && data > data_limit)
-    }
-
-    pub fn warn_of_sharing(&mut self) {
-        self.notice("shared-memory", format_args!(
-            "this process has writable shared memory; what others write there is not recorded, and its replay diverges if it reads that"
-        ));
     }
 
     pub fn mmap(&mut self, invocation: &Invocation) {
@@ -97,7 +102,10 @@ impl Task {
         let stat =
             (!has(libc::MAP_ANONYMOUS)).then(|| descriptors::status(libc::SYS_fstat, fd)).flatten();
         let Some(stat) = stat.filter(|stat| memory_device(stat) != Some(ZERO_DEVICE)) else {
-            return self.mapped(range, mapping, None);
+            if !(shared && self.mirror(range, Region::new(&mapping, None))) {
+                self.mapped(range, mapping, None);
+            }
+            return;
         };
         let status = FileStatus(&stat);
         let view = FileView {
@@ -105,16 +113,26 @@ impl Task {
             origin: range.start.wrapping_sub(offset),
             stale: false,
         };
+        if shared
+            && !is_system_file(fd, &stat)
+            && self.mirror(range, Region::new(&mapping, Some(view)))
+        {
+            return;
+        }
         match is_regular(&stat).then(|| snapshot(fd, &status, offset, range.length)).flatten() {
             Some(slice) => self.mapped(range, Mapping { file: Some(slice), ..mapping }, Some(view)),
             None => self.mapped_as_data(range, Region::new(&mapping, Some(view))),
         }
-        if shared && (mapping.protection.writable() || !is_regular(&stat)) {
-            self.warn_of_sharing();
+    }
+
+    fn mapped_shared(&mut self, range: Range, region: Region) {
+        if !self.mirror(range, region) {
+            self.mapped_as_data(range, region);
         }
     }
 
     fn mapped_as_data(&mut self, range: Range, region: Region) {
+        mirrors::remove(range);
         self.space().engine.map(range, region);
         self.log_contents(range, &region);
     }
@@ -165,13 +183,6 @@ impl Task {
             let protection = Protection::from_bits(bits);
             self.space().engine.protect(done, protection);
             self.log.effect(Effect::Protect { range: done, protection });
-            let is_shared_file =
-                |(_, region): (Range, Region)| region.shared && region.file.is_some();
-            if protection.writable()
-                && self.space().engine.regions().within(done).any(is_shared_file)
-            {
-                self.warn_of_sharing();
-            }
         }
     }
 
@@ -195,6 +206,14 @@ impl Task {
         let (false, Some((_, region))) = (failed(result), source) else { return };
 
         let new = pages(result as u64, new_length);
+        let distance = new.start.wrapping_sub(start);
+        let file =
+            region.file.map(|view| FileView { origin: view.origin.wrapping_add(distance), ..view });
+        if mirrors::overlap(Range::new(start, 1)) {
+            self.unmapped(if has(libc::MREMAP_DONTUNMAP) { Range::default() } else { old });
+            return self.mapped_shared(new, Region { file, ..region });
+        }
+        mirrors::remove(new);
         let kept = Range::new(start, old.length.min(new.length));
         self.unmapped(Range::between(kept.end(), old.end()));
         if new.start != start && !kept.is_empty() {
@@ -205,9 +224,6 @@ impl Task {
         if has(libc::MREMAP_DONTUNMAP) {
             self.extended(kept, region);
         }
-        let distance = new.start.wrapping_sub(start);
-        let file =
-            region.file.map(|view| FileView { origin: view.origin.wrapping_add(distance), ..view });
         self.extended(
             Range::between(new.start + kept.length, new.end()),
             Region { file, ..region },
@@ -247,7 +263,6 @@ impl Task {
             libc::MADV_DONTNEED | MADV_DONTNEED_LOCKED => self.discarded(range),
             libc::MADV_REMOVE => {
                 for (part, region) in self.regions_in(range) {
-                    self.log_contents(part, &region);
                     if let Some(view) = region.file {
                         file_changes::publish(
                             view.identity,
@@ -329,8 +344,7 @@ impl Task {
         let protection = Protection(3 - 2 * has(libc::SHM_RDONLY) + 4 * has(libc::SHM_EXEC));
         let mapping = Mapping { protection, shared: true, grows_down: false, file: None };
         let view = FileView { identity: segment, origin: result as u64, stale: true };
-        self.mapped_as_data(pages(result as u64, size), Region::new(&mapping, Some(view)));
-        self.warn_of_sharing();
+        self.mapped_shared(pages(result as u64, size), Region::new(&mapping, Some(view)));
     }
 
     pub fn shmdt(&mut self, invocation: &Invocation) {

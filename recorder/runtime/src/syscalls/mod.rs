@@ -16,7 +16,7 @@ mod spawn;
 mod transfer;
 
 use crate::task::Task;
-use crate::turns;
+
 use core::mem::MaybeUninit;
 use retake_runtime::memory::{self, Inaccessible};
 use retake_runtime::sys;
@@ -135,6 +135,9 @@ impl Task {
     }
 
     fn custom(&mut self, custom: Custom, invocation: &Invocation) {
+        if changes_memory_at_large(custom) {
+            self.stop_the_others();
+        }
         match custom {
             Custom::Mmap => self.mmap(invocation),
             Custom::Munmap => self.munmap(invocation),
@@ -160,7 +163,7 @@ impl Task {
             Custom::Sigpending => self.emulate(invocation, Self::sigpending),
             Custom::Sigaltstack => self.emulate(invocation, Self::sigaltstack),
             Custom::Sigreturn => self.sigreturn(invocation),
-            Custom::SchedYield if turns::anyone_waits() => {
+            Custom::SchedYield if self.keeps_others_waiting() => {
                 self.complete(invocation, 0);
                 self.yield_turn();
             }
@@ -191,7 +194,7 @@ impl Task {
         let result =
             answer(self, invocation.arguments).unwrap_or_else(|Errno(errno)| sys::error(errno));
         self.complete(invocation, result);
-        self.buffers.log_outputs(&mut self.log, result);
+        self.buffers.log_outputs(self.log, result);
     }
 
     /// Logs that a call returned, and steps over it. Its effects follow.
@@ -256,6 +259,25 @@ impl Task {
             self.log.data(bytes, |bytes| Effect::Argument { index: index as u8, bytes });
         }
     }
+}
+
+/// Whether the call changes mappings, or memory that its row does not name.
+fn changes_memory_at_large(custom: Custom) -> bool {
+    use Custom::*;
+    matches!(
+        custom,
+        Mmap | Munmap
+            | Mprotect
+            | Mremap
+            | Madvise
+            | Brk
+            | Shmat
+            | Shmdt
+            | Exec
+            | Resize
+            | ProcessVm
+            | SemaphoreValues
+    )
 }
 
 fn errno_name(errno: i32) -> &'static str {

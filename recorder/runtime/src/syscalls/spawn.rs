@@ -1,7 +1,7 @@
 //! New threads and processes.
 
 use super::Invocation;
-use crate::log::Log;
+use crate::order;
 use crate::protocol::Newborn;
 use crate::space::Process;
 use crate::supervisor::{self, shared};
@@ -11,6 +11,7 @@ use alloc::rc::Rc;
 use core::arch::asm;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering;
+use retake_ordering::Futex;
 use retake_runtime::vectors::Vectors;
 use retake_runtime::{layout, memory, sys};
 use retake_trace_format::record::EventKind;
@@ -105,11 +106,11 @@ unsafe extern "C" fn run_child(birth: *mut Birth, slot: u64) -> ! {
     // SAFETY: the parent made the task for this thread, and no longer uses it.
     let task = unsafe { (*birth).task.as_mut() };
     task.settle();
-    task.log = Log::new(supervisor::slot(slot));
+    task.log.open(supervisor::slot(slot));
     task.acquire(false);
     // SAFETY: the parent gave up the box. Freeing it needs the turn.
     let Birth { request, vectors, .. } = *unsafe { Box::from_raw(birth) };
-    vectors.restore(&mut task.machine);
+    vectors.restore(task.machine);
     task.begin(&request);
     if request.has(libc::CLONE_VFORK) && request.has(libc::CLONE_PARENT_SETTID) {
         task.store_word(request.parent_word, task.mailbox.child_word.load(Ordering::Relaxed));
@@ -127,6 +128,11 @@ impl Task {
         }
         self.space().reap();
         let shares_memory = request.has(libc::CLONE_VM);
+        if !shares_memory {
+            self.stop_the_others();
+        } else if request.tells_parent() {
+            order::with(|order| order.claim_for_runtime(Range::new(request.parent_word, 4), true));
+        }
         let newborn = Newborn {
             task: shared().new_task(),
             space: if shares_memory { self.space().id } else { shared().new_space() },
@@ -160,12 +166,18 @@ impl Task {
         *child.machine.registers_mut() = request.child_registers(self.machine.registers());
         child.filters = self.filters.clone();
         child.forbids_tsc = self.forbids_tsc;
+        let creator = self
+            .handle
+            .as_ref()
+            .map(|handle| (handle, self.mailbox.releases.load(Ordering::Relaxed)));
+        child.handle =
+            Some(order::with(|order| order.ledger.join(child.id, child.mailbox, creator)));
         let member = child.as_member();
         let mailbox = member.mailbox;
         let birth = Box::into_raw(Box::new(Birth {
             task: member.task,
             request,
-            vectors: Vectors::capture(&self.machine),
+            vectors: Vectors::capture(self.machine),
         }));
         self.space().members.push(member);
         self.space().active += 1;
@@ -179,8 +191,9 @@ impl Task {
             self.release();
         }
         // SAFETY: the child's memory is freed only once the kernel has zeroed `alive`.
-        let (result, _) =
-            unsafe { clone(real, mailbox.stack_top(), sys::input(&mailbox.alive), newborn, birth) };
+        let (result, _) = unsafe {
+            clone(real, mailbox.stack_top(), sys::input(&mailbox.seat.alive), newborn, birth)
+        };
         if waits {
             self.acquire(true);
         }
@@ -194,7 +207,7 @@ impl Task {
             self.log.memory(Range::new(request.parent_word, 4));
         }
         if result < 0 {
-            mailbox.alive.store(0, Ordering::Release);
+            mailbox.seat.alive.swap(0);
         }
         if result < 0 || waits {
             mailbox.watched.store(false, Ordering::Relaxed);
@@ -205,29 +218,25 @@ impl Task {
     fn fork(&mut self, invocation: &Invocation, request: Request, newborn: Newborn) {
         // SAFETY: the child goes on with a copy of this stack.
         let (result, slot) = unsafe {
-            clone(request, 0, sys::input(&self.mailbox.alive), newborn, core::ptr::null_mut())
+            clone(request, 0, sys::input(&self.mailbox.seat.alive), newborn, core::ptr::null_mut())
         };
         if result != 0 {
             self.complete(invocation, result);
             if request.tells_parent() {
                 self.log.memory(Range::new(request.parent_word, 4));
             }
-            let is_shared = |(_, region): &(Range, retake_runtime::regions::Region)| {
-                region.shared && region.protection.writable()
-            };
-            if self.space().engine.regions().all().any(|entry| is_shared(&entry)) {
-                self.warn_of_sharing();
-            }
             return;
         }
 
         // The other threads' tasks were copied too, and are simply never used.
         self.id = newborn.task;
-        self.log = Log::new(supervisor::slot(slot));
+        self.log.open(supervisor::slot(slot));
         self.random = Task::generator(self.id);
         self.process = self.child_process();
         self.signals = self.signals.for_child(request.flags);
-        (self.releases, self.robust_list) = (0, 0);
+        self.robust_list = 0;
+        self.mailbox.releases.store(0, Ordering::Relaxed);
+        self.mailbox.clear_permissions();
         self.space().id = newborn.space;
         self.found_space();
         *self.machine.registers_mut() = request.child_registers(self.machine.registers());

@@ -1,0 +1,174 @@
+//! Running checked code, and choosing when to.
+
+use crate::protocol::Threads;
+use crate::supervisor::shared;
+use crate::task::Task;
+use crate::{clock, mirrors, order, turns};
+use core::sync::atomic::Ordering::Relaxed;
+use retake_ordering::Futex;
+use retake_runtime::vectors::Vectors;
+use retake_runtime::{Flavour, MAX_GUEST_BYTES, Machine, Runner, Stop, memory};
+use retake_trace_format::Range;
+
+/// How many ticks one counter takes between polls, while a request may be waiting for the next.
+const BUDGET: core::ops::Range<u64> = 300..1500;
+/// How long a task keeps what it has taken from another, in nanoseconds. Heavy sharing then
+/// comes down to time slicing.
+const TENURE: core::ops::Range<u64> = 20_000..400_000;
+/// After one in this many such takings, the task also pauses within its next few accesses. Holding
+/// a unit would otherwise make everything up to the next poll atomic.
+const PAUSE_ODDS: u32 = 4;
+const ACCESSES_TO_PAUSE: core::ops::Range<u64> = 2..10;
+
+impl Task {
+    /// Changes over if it is time, and returns whether the task must run checked code.
+    #[inline]
+    pub fn choose_mode(&mut self) -> bool {
+        let space = self.space();
+        let wanted = space.active > 1
+            && match shared().settings.threads {
+                Threads::Auto => space.governor.is_parallel(),
+                threads => threads == Threads::Parallel,
+            };
+        if wanted != order::with(|order| order.is_parallel()) {
+            order::with(|order| order.set_parallel(wanted));
+            turns::tune_spinning(wanted);
+        }
+        wanted || mirrors::exist()
+    }
+
+    /// When the governor next wants to be asked. Never, if it has no say.
+    fn next_review(&mut self) -> u64 {
+        let settings = &shared().settings;
+        let has_a_say =
+            settings.threads == Threads::Auto && settings.processors > 1 && !self.is_alone();
+        if has_a_say { self.space().governor.next_review() } else { u64::MAX }
+    }
+
+    /// At a poll.
+    pub fn consult_governor(&mut self) {
+        self.mailbox.ticks.store(self.machine.position().tick, Relaxed);
+        let due = self.next_review();
+        let Some(now) = (due != u64::MAX).then(clock::monotonic).filter(|now| *now >= due) else {
+            return;
+        };
+        let space = self.space();
+        let ticks =
+            space.members.iter().map(|member| member.mailbox.ticks.load(Relaxed)).sum::<u64>();
+        space.governor.review(now, space.reaped_ticks + ticks);
+    }
+
+    pub fn run_checked(&mut self) -> Stop {
+        let flavour = if core::mem::take(&mut self.has_missed) {
+            Flavour::FinelyChecked
+        } else {
+            Flavour::Checked
+        };
+        self.make_room();
+        let (engine, machine) = self.engine();
+        let mut next = engine.enter(machine, flavour);
+        loop {
+            match next {
+                Ok(runner) if order::with(|order| order.is_parallel()) => {
+                    next = self.run_in_parallel(runner)
+                }
+                Ok(runner) => {
+                    let (engine, machine) = self.engine();
+                    // SAFETY: the task's machine and handlers are installed, and it keeps the turn.
+                    next = engine.follow(
+                        unsafe { runner.run(machine, |_| false) },
+                        machine,
+                        Flavour::Checked,
+                    );
+                }
+                Err(stop) => return stop,
+            }
+        }
+    }
+
+    fn make_room(&mut self) {
+        if self.space().engine.is_full() {
+            self.stop_the_others();
+        }
+    }
+
+    fn run_in_parallel(&mut self, runner: Runner) -> Result<Runner, Stop> {
+        let next_review = self.next_review();
+        self.step_out();
+        let (mailbox, random, beat, tenure_end) =
+            (self.mailbox, &mut self.random, self.last_beat, self.tenure_end);
+        let mut renew = |machine: &mut Machine| {
+            let budget = random.u64(BUDGET);
+            machine.set_budget(budget, budget);
+        };
+        renew(self.machine);
+        let goes_on = |machine: &mut Machine| {
+            renew(machine);
+            mailbox.ticks.store(machine.position().tick, Relaxed);
+            let deadline =
+                if mailbox.seat.is_wanted() { tenure_end.min(next_review) } else { next_review };
+            let is_due = deadline != u64::MAX && clock::monotonic() >= deadline;
+            !(is_due || mailbox.has_signal() || shared().beat.load(Relaxed) != beat)
+        };
+        // SAFETY: the task's machine and handlers are installed. Whoever empties the cache first
+        // waits for this task to rest.
+        let departure = unsafe { runner.run(self.machine, goes_on) };
+        if departure.needs_correction() {
+            self.finish_instruction();
+        }
+        self.step_in();
+        self.make_room();
+        let (engine, machine) = self.engine();
+        let next = engine.follow(departure, machine, Flavour::Checked)?;
+        // Cold code can go a long way without a poll.
+        if self.mailbox.has_signal() { Err(Stop::Poll) } else { Ok(next) }
+    }
+
+    /// Takes all that the next instruction needs. One that no check can pass is run here.
+    pub fn miss(&mut self) -> Option<Stop> {
+        if self.machine.count_down(None) {
+            self.release();
+            turns::Word::yield_now();
+            self.acquire(false);
+        }
+        let at = self.machine.position();
+        let is_guarded = self.space().engine.is_guarded(at.pc);
+        let code = Range::new(at.pc, if is_guarded { MAX_GUEST_BYTES as u64 } else { 0 });
+        let mut bytes = [0; 15];
+        let mut was_contested =
+            order::with(|order| order.claim(Some(at), [(code, false)].into_iter()));
+        self.catch_up_with_sharers(code.intersection(Range::new(at.pc, bytes.len() as u64)));
+        let length = memory::read_prefix(at.pc, &mut bytes);
+
+        let mut accesses = self.space().accesses.take().unwrap_or_default();
+        let machine = &*self.machine;
+        accesses.find(&bytes[..length], machine.registers(), |index| {
+            Vectors::capture(machine).wide_register(index)
+        });
+        let ranges = accesses.list.iter().map(|access| (access.range, access.writes));
+        was_contested |= order::with(|order| order.claim(None, ranges.clone()));
+        if was_contested {
+            self.tenure_end = clock::monotonic() + self.random.u64(TENURE);
+        }
+        let is_withheld = mirrors::exist()
+            && ranges.map(|(range, _)| range).chain([code]).any(order::is_withheld);
+        self.has_missed = !(accesses.is_irregular || is_withheld);
+        if self.has_missed && was_contested && self.random.u32(..PAUSE_ODDS) == 0 {
+            self.machine.count_down(Some(self.random.u64(ACCESSES_TO_PAUSE)));
+        }
+        let stop = (!self.has_missed).then(|| self.step_with_mirrors(&accesses)).flatten();
+        self.space().accesses = Some(accesses);
+        stop
+    }
+
+    /// Runs the next instruction, or at most `iterations` of it, with no check.
+    pub fn step(&mut self, flavour: Flavour, iterations: Option<u64>) -> Option<Stop> {
+        self.make_room();
+        if let Some(iterations) = iterations {
+            self.machine.set_budget(BUDGET.start, iterations);
+        }
+        let (engine, machine) = self.engine();
+        // SAFETY: the task's machine and handlers are installed, and it has the turn.
+        unsafe { engine.step(machine, flavour) }
+    }
+}
