@@ -70,7 +70,7 @@ def tool(name: str) -> str:
 
 def compile_c(source: Path, scratch: Path) -> Path:
     program = scratch / source.stem
-    if subprocess.run([tool("gcc"), "-O2", source, "-o", program], check=False).returncode:
+    if subprocess.call([tool("gcc"), "-O2", "-pthread", source, "-o", program]):
         raise Failure(f"cannot compile {source}")
     return program
 

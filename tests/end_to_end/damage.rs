@@ -94,9 +94,10 @@ fn assert_replays_a_prefix(sandbox: &Sandbox, recorded: &[u8]) -> Outcome {
 fn a_trace_with_no_closing_record_replays_to_its_last_complete_cut() {
     let sandbox = Sandbox::new();
     let (recorded, files) = finished_trace(&sandbox);
-    // As if the recorder had been killed at the last moment. A record that is simply gone is damage.
-    let closing_record = sandbox.path("trace").join(CLOSING_RECORD);
-    fs::rename(&closing_record, closing_record.with_extension("tmp")).unwrap();
+    // As if the recorder had been killed while closing: the index announces the closing record last.
+    fs::remove_file(sandbox.path("trace").join(CLOSING_RECORD)).unwrap();
+    let index = fs::read(sandbox.path("trace/index")).unwrap();
+    fs::write(sandbox.path("trace/index"), &index[..index.len() - 1]).unwrap();
     assert_replays_a_prefix(&sandbox, &recorded.stdout).repeats(&recorded);
 
     let mut dice = fastrand::Rng::with_seed(2);

@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+/// The values of `record --threads`.
+pub const MODES: [&str; 3] = ["serial", "parallel", "auto"];
+
 #[derive(Clone, Copy)]
 pub enum Build {
     Pie,
@@ -72,25 +75,27 @@ impl Sandbox {
     }
 }
 
+/// How many times each mode is tried.
 fn rounds() -> usize {
-    env::var("RETAKE_TEST_ROUNDS").map_or(3, |text| {
+    env::var("RETAKE_TEST_ROUNDS").map_or(1, |text| {
         let count = text.parse().ok().filter(|&count| count > 0);
         count.expect("RETAKE_TEST_ROUNDS must be a positive number")
     })
 }
 
-/// The program must end as its marker says, natively and when recorded, and each replay must
-/// repeat both streams of its recording.
+/// The program must end as its marker says, natively and when recorded in each mode, and each
+/// replay must repeat both streams of its recording.
 pub fn assert_replays(source: &str, build: Build) {
     let sandbox = Sandbox::new();
     let program = sandbox.build(source, build);
     let expected = expected_ending(source);
     sandbox.command(&program).run().ends(expected);
-    for round in 0..rounds() {
+    for (round, mode) in MODES.repeat(rounds()).into_iter().enumerate() {
         // The kernel treats files and pipes differently, and so may a recorder.
         let run: fn(&mut Command) -> Outcome =
             if round % 2 == 0 { Run::run } else { Run::run_into_pipes };
-        let recorded = run(&mut sandbox.record(&["-o", "trace", "--", &program])).ends(expected);
+        let mut record = sandbox.record(&["--threads", mode, "-o", "trace", "--", &program]);
+        let recorded = run(&mut record).ends(expected);
         assert!(!recorded.stdout.is_empty(), "no output came through: {recorded}");
         run(&mut sandbox.replay(&["run", "./trace"])).repeats(&recorded);
         fs::remove_dir_all(sandbox.path("trace")).unwrap();

@@ -1,0 +1,77 @@
+//! What a parallel recording shows of races, and how little order it logs.
+
+use crate::harness::{Build, Run, Sandbox};
+use std::fs;
+
+/// Records `command` in parallel into `./trace`, checks the replay, and returns the output.
+#[track_caller]
+fn record_in_parallel(sandbox: &Sandbox, command: &[&str]) -> String {
+    if sandbox.path("trace").exists() {
+        fs::remove_dir_all(sandbox.path("trace")).unwrap();
+    }
+    let mut record = sandbox.record(&["--threads", "parallel", "-o", "trace", "--"]);
+    let recorded = record.args(command).run().exits(0);
+    sandbox.replay_trace().repeats(&recorded);
+    recorded.text()
+}
+
+fn second_word(text: &str) -> u64 {
+    text.split_whitespace().nth(1).and_then(|word| word.parse().ok()).expect(text)
+}
+
+/// The edges and the conflicts of `./trace`.
+fn order(sandbox: &Sandbox) -> [u64; 2] {
+    let info = sandbox.info();
+    ["edges", "conflicts"].map(|name| info["order"][name].as_u64().unwrap())
+}
+
+#[test]
+fn an_unlocked_counter_loses_updates_in_most_recordings() {
+    const INCREMENTS: u64 = 4 * 500_000;
+    let sandbox = Sandbox::new();
+    let program = sandbox.build("racy_counter.c", Build::Pie);
+    let totals = [(); 11].map(|()| second_word(&record_in_parallel(&sandbox, &[&program])));
+    let short = totals.iter().filter(|total| **total < INCREMENTS).count();
+    assert!(short > totals.len() / 2, "{totals:?}");
+}
+
+#[test]
+fn a_thread_can_come_between_two_adjacent_stores() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.build("adjacent_stores.c", Build::Pie);
+    let mut sightings = (0..30).map(|_| second_word(&record_in_parallel(&sandbox, &[&program])));
+    assert!(sightings.any(|count| count > 0), "the two stores always looked like one");
+}
+
+#[test]
+fn data_that_is_only_read_costs_no_edges() {
+    // Starting and joining threads takes some. One for each page, or each pass, would take more.
+    const PAGES_AND_PASSES: u64 = 256;
+    let sandbox = Sandbox::new();
+    let program = sandbox.build("read_only_table.c", Build::Pie);
+    record_in_parallel(&sandbox, &[&program, &PAGES_AND_PASSES.to_string()]);
+    let [edges, _] = order(&sandbox);
+    assert!(edges < PAGES_AND_PASSES / 4, "{edges} edges");
+}
+
+#[test]
+fn handing_over_buffers_costs_few_edges() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.build("handoff.c", Build::Pie);
+    record_in_parallel(&sandbox, &[&program, "16"]);
+    let [edges, conflicts] = order(&sandbox);
+    assert!((1..=1000).contains(&edges), "{edges} edges");
+    assert!(edges * 50 <= conflicts, "{edges} edges for {conflicts} conflicts");
+
+    let listed = sandbox.replay(&["order", "./trace"]).run().exits(0).text();
+    assert_eq!(listed.lines().skip(1).count() as u64, edges, "{listed}");
+    assert!(listed.contains("(handoff+0x"), "{listed}");
+}
+
+#[test]
+fn a_serial_recording_counts_no_conflicts() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.build("handoff.c", Build::Pie);
+    sandbox.record(&["--threads", "serial", "-o", "trace", &program]).run().exits(0);
+    assert_eq!(order(&sandbox)[1], 0);
+}
