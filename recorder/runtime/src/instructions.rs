@@ -8,7 +8,7 @@ use core::arch::asm;
 use retake_runtime::emulate::{self, Fault};
 use retake_runtime::signals::Info;
 use retake_runtime::special::{Destination, Source, Special};
-use retake_runtime::vectors::Vectors;
+use retake_runtime::vectors::{self, Vectors};
 use retake_runtime::{Policy, memory};
 use retake_trace_format::Gpr::{self, Rax, Rbx, Rcx, Rdx, Rsp};
 use retake_trace_format::Range;
@@ -39,6 +39,9 @@ impl Task {
             _ => Features::default(),
         };
         let pc = self.machine.registers().pc;
+        let operand = self.unlogged_operand(special);
+        // What a replay has there must be what the instruction finds, or leaves as it is.
+        self.catch_up_with_sharers(operand);
         let outcome = match special {
             Special::Breakpoint => return self.trap(libc::SI_KERNEL, 0, length),
             Special::DebugTrap => {
@@ -66,8 +69,23 @@ impl Task {
             }
         };
         match outcome {
-            Ok(()) => self.machine.registers_mut().pc += u64::from(length),
+            Ok(()) => {
+                self.machine.registers_mut().pc += u64::from(length);
+                self.wrote_past_shadow(operand);
+            }
             Err(fault) => self.emulated_fault(fault),
+        }
+    }
+
+    /// The memory that an emulated instruction uses without logging it.
+    fn unlogged_operand(&self, special: Special) -> Range {
+        let size = vectors::size(shared().settings.shown_features.xsave_components()) as u64;
+        match special {
+            Special::SaveVectors { address, .. } | Special::LoadVectors { address } => {
+                Range::new(address, size)
+            }
+            Special::Popf { size } => Range::new(self.machine.registers()[Rsp], size.into()),
+            _ => Range::default(),
         }
     }
 
@@ -196,8 +214,12 @@ impl Task {
         if self.finished.is_none() {
             self.finish_instruction();
         }
-        let Some(Special::Estimate { register: index, size }) = self.finished.take() else {
-            return;
+        let (index, size) = match self.finished.take() {
+            Some(Special::Estimate { register, size }) => (register, size),
+            Some(Special::StoredPointers { address, length }) => {
+                return self.wrote_past_shadow(Range::new(address, length.into()));
+            }
+            _ => return,
         };
         self.event(EventKind::Instruction { name: Instruction::Estimate, length: 0 });
         let value = Vectors::capture(self.machine).register(index);

@@ -9,7 +9,7 @@
 extern crate alloc;
 
 mod boot;
-mod checked;
+
 mod clock;
 mod cpuid;
 mod descriptors;
@@ -22,6 +22,7 @@ mod mirrors;
 mod order;
 mod output;
 pub mod protocol;
+mod running;
 mod sharing;
 mod signals;
 mod space;

@@ -35,6 +35,9 @@ impl Task {
 
     /// Logs whatever the shared parts of `range` hold that the shadow does not.
     pub fn catch_up_with_sharers(&mut self, range: Range) {
+        if !mirrors::overlap(range) {
+            return;
+        }
         let mut has_event = false;
         for mut mirror in mirrors::within(range) {
             if mirror.range.length <= WIDEST as u64 {
@@ -73,6 +76,14 @@ impl Task {
             self.event(EventKind::Load);
         }
         self.log.write(address + first as u64, &real[first..=last]);
+    }
+
+    /// An instruction may have written to the real mapping, so the shadow must catch up with it.
+    pub fn wrote_past_shadow(&mut self, range: Range) {
+        if mirrors::overlap(range) {
+            self.event(EventKind::Load);
+            self.log.memory(range);
+        }
     }
 
     /// The mirror on whose shadow an access can run: it holds all of it, and it would not fault.
@@ -172,11 +183,7 @@ impl Task {
                         && (WIDEST as u64..=old.len() as u64).contains(&written.length);
                     store(written.start, mirror.shadow(written), is_partial.then_some(&old));
                 }
-                // It has run on the real mapping.
-                None => {
-                    self.event(EventKind::Load);
-                    self.log.memory(written);
-                }
+                None => self.wrote_past_shadow(written),
             }
         }
         Some(stop)

@@ -16,7 +16,7 @@ use core::cell::RefCell;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering;
 use retake_runtime::special::Special;
-use retake_runtime::{Engine, Flavour, Machine, Stop};
+use retake_runtime::{Engine, Machine, Stop};
 use retake_trace_format::record::{Event, EventKind, Record};
 use retake_trace_format::{Stamp, TaskId};
 
@@ -139,13 +139,7 @@ impl Task {
             while self.mailbox.has_signal() {
                 self.deliver_queued();
             }
-            let mut next = Some(if self.choose_mode() {
-                self.run_checked()
-            } else {
-                let (engine, machine) = self.engine();
-                // SAFETY: no other task runs, and this one's machine and handlers are installed.
-                unsafe { engine.run(machine, Flavour::Plain) }
-            });
+            let mut next = Some(self.run_guest());
             while let Some(stop) = next {
                 next = self.handle(stop);
             }

@@ -1,9 +1,9 @@
 //! The futex operations for which the kernel would write guest memory out of turn.
 
 use super::{Errno, Invocation, for_guest};
-use crate::mirrors;
 use crate::task::Task;
-use retake_runtime::{memory, sys};
+use crate::{mirrors, order};
+use retake_runtime::{atomic, memory, sys};
 use retake_trace_format::Range;
 
 const WAITERS: u32 = 1 << 31;
@@ -33,6 +33,30 @@ impl Task {
         Ok(result)
     }
 
+    /// Marks a futex as having lost its owner, if that is this thread.
+    fn disown(&mut self, address: u64) {
+        let range = Range::new(address, 4);
+        order::with(|order| order.claim_for_runtime(range, true));
+        let region = self.space().engine.regions().at(address);
+        if !address.is_multiple_of(4)
+            || !region.is_some_and(|(_, region)| region.protection.writable())
+        {
+            return;
+        }
+        // Another process may be adding itself as a waiter.
+        while let Some(word) =
+            memory::read_u32(address).ok().filter(|word| word & OWNER == own_tid())
+        {
+            let orphaned = word & WAITERS | OWNER_DIED;
+            // SAFETY: the word is aligned and writable, and has just been read.
+            if unsafe {
+                atomic::compare_exchange(address, &word.to_le_bytes(), &orphaned.to_le_bytes())
+            } {
+                return self.log.memory(range);
+            }
+        }
+    }
+
     /// Marks the robust futexes that an exiting thread holds, and wakes their waiters.
     pub fn abandon_robust_futexes(&mut self) {
         let head = self.robust_list;
@@ -48,9 +72,7 @@ impl Task {
         for link in held.chain([pending]).filter(|link| *link != 0) {
             let address = (link & !1).wrapping_add(offset);
             let Ok(word) = memory::read_u32(address) else { continue };
-            if word & OWNER == own_tid() {
-                self.store_word(address, word & WAITERS | OWNER_DIED);
-            }
+            self.disown(address);
             // A waiter that was woken for a lock that this thread then never took must pass it on.
             if word & OWNER == own_tid() || word & OWNER == 0 {
                 sys::futex_wake(address, if link & 1 != 0 { i32::MAX } else { 1 });
@@ -61,11 +83,7 @@ impl Task {
     /// The kernel hands a contended futex on when its owner exits, robust or not.
     pub fn abandon_priority_futexes(&mut self) {
         for address in self.space().awaited_futexes.clone() {
-            if let Ok(word) = memory::read_u32(address)
-                && word & OWNER == own_tid()
-            {
-                self.store_word(address, word & WAITERS | OWNER_DIED);
-            }
+            self.disown(address);
             sys::futex_wake(address, i32::MAX);
         }
     }

@@ -1,4 +1,4 @@
-//! Running checked code, and choosing when to.
+//! Running guest code: in turns, or checked and in parallel.
 
 use crate::protocol::Threads;
 use crate::supervisor::shared;
@@ -7,7 +7,7 @@ use crate::{clock, mirrors, order, turns};
 use core::sync::atomic::Ordering::Relaxed;
 use retake_ordering::Futex;
 use retake_runtime::vectors::Vectors;
-use retake_runtime::{Flavour, MAX_GUEST_BYTES, Machine, Runner, Stop, memory};
+use retake_runtime::{Departure, Flavour, MAX_GUEST_BYTES, Machine, Runner, Stop, memory};
 use retake_trace_format::Range;
 
 /// How many ticks one counter takes between polls, while a request may be waiting for the next.
@@ -21,9 +21,9 @@ const PAUSE_ODDS: u32 = 4;
 const ACCESSES_TO_PAUSE: core::ops::Range<u64> = 2..10;
 
 impl Task {
-    /// Changes over if it is time, and returns whether the task must run checked code.
+    /// Changes over if it is time, and returns whether threads run in parallel.
     #[inline]
-    pub fn choose_mode(&mut self) -> bool {
+    fn choose_mode(&mut self) -> bool {
         let space = self.space();
         let wanted = space.active > 1
             && match shared().settings.threads {
@@ -34,7 +34,7 @@ impl Task {
             order::with(|order| order.set_parallel(wanted));
             turns::tune_spinning(wanted);
         }
-        wanted || mirrors::exist()
+        wanted
     }
 
     /// When the governor next wants to be asked. Never, if it has no say.
@@ -58,41 +58,44 @@ impl Task {
         space.governor.review(now, space.reaped_ticks + ticks);
     }
 
-    pub fn run_checked(&mut self) -> Stop {
-        let flavour = if core::mem::take(&mut self.has_missed) {
-            Flavour::FinelyChecked
-        } else {
-            Flavour::Checked
+    /// Runs guest code until the runtime is needed.
+    #[inline]
+    pub fn run_guest(&mut self) -> Stop {
+        let is_parallel = self.choose_mode();
+        let flavour = match core::mem::take(&mut self.has_missed) {
+            _ if !is_parallel && !mirrors::exist() => Flavour::Plain,
+            true => Flavour::FinelyChecked,
+            false => Flavour::Checked,
         };
         self.make_room();
         let (engine, machine) = self.engine();
         let mut next = engine.enter(machine, flavour);
         loop {
-            match next {
-                Ok(runner) if order::with(|order| order.is_parallel()) => {
-                    next = self.run_in_parallel(runner)
-                }
-                Ok(runner) => {
-                    let (engine, machine) = self.engine();
-                    // SAFETY: the task's machine and handlers are installed, and it keeps the turn.
-                    next = engine.follow(
-                        unsafe { runner.run(machine, |_| false) },
-                        machine,
-                        Flavour::Checked,
-                    );
-                }
+            let departure = match next {
+                Ok(runner) if is_parallel => self.run_in_parallel(runner),
+                // SAFETY: the task's machine and handlers are installed, and it keeps the turn.
+                Ok(runner) => unsafe { runner.run(self.machine, |_| false) },
                 Err(stop) => return stop,
+            };
+            let (engine, machine) = self.engine();
+            next = engine.follow(departure, machine, flavour.after_tick());
+            // Code that is still being translated can go a long way without a poll.
+            let has_changed_over = is_parallel && !order::with(|order| order.is_parallel());
+            if next.is_ok() && (has_changed_over || self.mailbox.has_signal()) {
+                return Stop::Poll;
             }
         }
     }
 
+    #[inline]
     fn make_room(&mut self) {
         if self.space().engine.is_full() {
             self.stop_the_others();
         }
     }
 
-    fn run_in_parallel(&mut self, runner: Runner) -> Result<Runner, Stop> {
+    #[inline(never)]
+    fn run_in_parallel(&mut self, runner: Runner) -> Departure {
         let next_review = self.next_review();
         self.step_out();
         let (mailbox, random, beat, tenure_end) =
@@ -118,10 +121,7 @@ impl Task {
         }
         self.step_in();
         self.make_room();
-        let (engine, machine) = self.engine();
-        let next = engine.follow(departure, machine, Flavour::Checked)?;
-        // Cold code can go a long way without a poll.
-        if self.mailbox.has_signal() { Err(Stop::Poll) } else { Ok(next) }
+        departure
     }
 
     /// Takes all that the next instruction needs. One that no check can pass is run here.
