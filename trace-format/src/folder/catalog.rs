@@ -12,7 +12,8 @@ pub struct Process {
     pub pid: u32,
     /// An index into [`super::Trace::processes`], below this process's own.
     pub parent: Option<usize>,
-    /// Each task comes after the one that created it, so the first began the process.
+    /// By id, which is the order of creation. None precedes its creator, whatever the ids say, so
+    /// the first began the process.
     pub tasks: Vec<TaskId>,
     /// `None` if the trace was cut short first.
     pub ending: Option<Ending>,
@@ -176,14 +177,18 @@ impl Catalog {
             }
             parents.push(parent_space(space).map(|id| self.places[&Name::Space(id)]));
         }
-        parents_first(&parents).map(drop).ok_or("an address space descends from itself".into())
+        let order = parents_first(&parents, 0..parents.len());
+        order.map(drop).ok_or("an address space descends from itself".into())
     }
 
     fn gather_processes(&mut self) -> Result<(), String> {
         let place_of = |id| self.places[&Name::Task(id)];
         let creators: Vec<_> = self.tasks.iter().map(|task| creator(task).map(place_of)).collect();
         self.task_processes = vec![0; self.tasks.len()];
-        for place in parents_first(&creators).ok_or("a task descends from itself")? {
+        // The index has tasks in the order in which the supervisor happened to hear of them.
+        let mut by_id: Vec<usize> = (0..self.tasks.len()).collect();
+        by_id.sort_unstable_by_key(|place| self.tasks[*place].id);
+        for place in parents_first(&creators, by_id).ok_or("a task descends from itself")? {
             let task = self.tasks[place];
             let process = match (task.birth, creators[place].map(|it| self.task_processes[it])) {
                 (Birth::Thread { .. } | Birth::Exec { .. }, Some(process)) => process,
@@ -219,12 +224,15 @@ impl Catalog {
     }
 }
 
-/// The nodes of a forest in their own order, except that none precedes its parent. `None` if
+/// The nodes of a forest in the order of `nodes`, except that none precedes its parent. `None` if
 /// there is a cycle.
-fn parents_first(parents: &[Option<usize>]) -> Option<Vec<usize>> {
+fn parents_first(
+    parents: &[Option<usize>],
+    nodes: impl IntoIterator<Item = usize>,
+) -> Option<Vec<usize>> {
     let mut order = Vec::with_capacity(parents.len());
     let mut reached_from = vec![None; parents.len()];
-    for start in 0..parents.len() {
+    for start in nodes {
         let known = order.len();
         let mut next = Some(start);
         while let Some(node) = next {

@@ -148,3 +148,16 @@ fn the_index_comes_back() {
     assert_eq!(again.kind(), std::io::ErrorKind::AlreadyExists);
     assert!(Trace::open(&scratch.trace).is_ok());
 }
+
+#[test]
+fn a_process_lists_its_tasks_in_the_order_of_creation() {
+    let scratch = Scratch::new();
+    let (writer, [root, first, second, third]) = (scratch.writer(), [0, 1, 2, 3].map(TaskId));
+    writer.append(&space(SPACE, root)).unwrap();
+    writer.append(&task(root, SPACE, Birth::Root)).unwrap();
+    for (id, creator) in [(third, first), (second, root), (first, root)] {
+        writer.append(&task(id, SPACE, Birth::Thread { creator })).unwrap();
+    }
+    let trace = Trace::open(&scratch.trace).unwrap();
+    assert_eq!(trace.processes()[0].tasks, [root, first, second, third]);
+}
