@@ -165,7 +165,7 @@ impl Worker<'_> {
                 if std::mem::replace(&mut conflicts, now) != now {
                     self.writer.append(&Entry::Conflicts(now))?;
                 }
-                self.writer.append(&Entry::Flushed { stamp, wall_time: crate::wall_time() })?;
+                self.writer.mark_flushed(stamp, crate::wall_time())?;
                 shared.beat.fetch_add(1, Ordering::Relaxed);
                 next_flush = Instant::now() + FLUSH_INTERVAL;
             }

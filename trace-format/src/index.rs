@@ -54,6 +54,8 @@ pub enum Entry {
     Flushed {
         stamp: Stamp,
         wall_time: u64,
+        /// The lengths of the log files that have grown since the previous flush.
+        grown: Vec<(SpaceId, u64)>,
     },
     /// The bytes that tasks have taken over from one another so far, divided by 64. It is a
     /// running total, so the last one counts.

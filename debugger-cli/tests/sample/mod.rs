@@ -138,7 +138,11 @@ pub fn build_session(folder: &Path) -> Builder {
     it.entry(Entry::Notice(Notice { kind, pid: Some(11), message }));
     it.entry(Entry::Conflicts(64));
     it.entry(Entry::Conflicts(128));
-    it.entry(Entry::Flushed { stamp: it.stamp, wall_time: 6 * SECOND + SECOND / 2 });
+    it.entry(Entry::Flushed {
+        stamp: it.stamp,
+        wall_time: 6 * SECOND + SECOND / 2,
+        grown: Vec::new(),
+    });
     it
 }
 

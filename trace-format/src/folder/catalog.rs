@@ -136,7 +136,9 @@ impl Catalog {
                 Entry::Notice(notice) => catalog.notices.push(notice),
                 Entry::Uses(features) => catalog.uses = catalog.uses.union(features),
                 Entry::TiedToProcessor => catalog.tied_to_processor = true,
-                Entry::Flushed { stamp, wall_time } => catalog.flushed = Some((stamp, wall_time)),
+                Entry::Flushed { stamp, wall_time, .. } => {
+                    catalog.flushed = Some((stamp, wall_time))
+                }
                 Entry::Conflicts(total) => catalog.conflicts = total,
             }
         }

@@ -57,7 +57,7 @@ impl Trace {
                 return Err(TraceError::damaged_at(&index_path, length, problem));
             }
         } else {
-            entries.truncate(first_torn_snapshot(folder, &entries)?);
+            entries.truncate(first_torn(folder, &entries)?);
             entries.truncate(catalog::closed_prefix(&entries));
         }
         let catalog =
@@ -284,13 +284,24 @@ fn check_length(path: &Path, expected: u64) -> Result<(), TraceError> {
     Ok(())
 }
 
-/// The place of the first entry whose snapshot has lost its tail, or else the number of entries.
-/// The cut moves back to before it, where nothing had mapped that file yet.
-fn first_torn_snapshot(folder: &Path, entries: &[Entry]) -> Result<usize, TraceError> {
+/// The place of the first entry that vouches for more than a snapshot or a log now holds, or else
+/// the number of entries. The cut moves back to before it, where nothing needs the lost tail.
+fn first_torn(folder: &Path, entries: &[Entry]) -> Result<usize, TraceError> {
+    let mut log_lengths = HashMap::new();
     for (place, entry) in entries.iter().enumerate() {
-        if let Entry::File(file) = entry
-            && layout::length(&folder.join(layout::snapshot_name(file.hash)))? < file.length
-        {
+        let mut is_torn = false;
+        if let Entry::File(file) = entry {
+            is_torn = layout::length(&folder.join(layout::snapshot_name(file.hash)))? < file.length;
+        } else if let Entry::Flushed { grown, .. } = entry {
+            for (space, length) in grown {
+                if !log_lengths.contains_key(space) {
+                    let actual = layout::length_if_present(&folder.join(layout::log_name(*space)))?;
+                    log_lengths.insert(*space, actual.unwrap_or(0));
+                }
+                is_torn |= log_lengths[space] < *length;
+            }
+        }
+        if is_torn {
             return Ok(place);
         }
     }

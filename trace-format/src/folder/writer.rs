@@ -9,8 +9,8 @@ use super::snapshot::{DRAFT_PREFIX, Draft};
 use super::{SnapshotCache, layout};
 use crate::index::{self, Entry, Hash, Header};
 use crate::record::Range;
-use crate::{FileId, SpaceId, TaskId, VERSION};
-use std::collections::{BTreeMap, HashMap};
+use crate::{FileId, SpaceId, Stamp, TaskId, VERSION};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
@@ -30,6 +30,8 @@ struct State {
     index: File,
     index_length: u64,
     log_lengths: BTreeMap<SpaceId, u64>,
+    /// The logs that have grown since the last flush.
+    grown: BTreeSet<SpaceId>,
     chunk_counts: HashMap<TaskId, u32>,
     snapshot_lengths: BTreeMap<Hash, u64>,
     next_file: FileId,
@@ -51,6 +53,7 @@ impl TraceWriter {
             index,
             index_length: start.len() as u64,
             log_lengths: BTreeMap::new(),
+            grown: BTreeSet::new(),
             chunk_counts: HashMap::new(),
             snapshot_lengths: BTreeMap::new(),
             next_file: FileId(0),
@@ -84,6 +87,17 @@ impl TraceWriter {
         let start: [u8; chunk::HEADER_SIZE] = header.encode(space);
         extend(&file, state.log_lengths.entry(space).or_default(), &[&start, &body])?;
         *count += 1;
+        state.grown.insert(space);
+        Ok(())
+    }
+
+    /// Appends an [`Entry::Flushed`] that vouches for the chunks so far.
+    pub fn mark_flushed(&self, stamp: Stamp, wall_time: u64) -> io::Result<()> {
+        let mut state = self.lock()?;
+        let grown = state.grown.iter().map(|space| (*space, state.log_lengths[space])).collect();
+        let entry = Entry::Flushed { stamp, wall_time, grown };
+        state.append_section(&section::encode(kind::ENTRY, &entry)?)?;
+        state.grown.clear();
         Ok(())
     }
 

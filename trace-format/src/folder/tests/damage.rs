@@ -85,6 +85,35 @@ fn an_unfinished_trace_gives_a_prefix_of_each_log_wherever_it_is_torn() {
 }
 
 #[test]
+fn a_torn_log_moves_the_cut_of_every_space_back() {
+    const FLUSHES: u64 = 4;
+    let scratch = Scratch::new();
+    let (writer, log) = (scratch.writer(), scratch.trace.join("logs/0.0.log"));
+    for id in 0..2 {
+        writer.append(&space(SpaceId(id), TaskId(id))).unwrap();
+        writer.append(&task(TaskId(id), SpaceId(id), Birth::Root)).unwrap();
+    }
+    let mut flushed_lengths = Vec::new();
+    for flush in 0..FLUSHES {
+        for id in 0..2 {
+            let chunk = frames(&[heartbeat(2 * flush + u64::from(id))]);
+            writer.append_chunk(SpaceId(id), TaskId(id), &chunk).unwrap();
+        }
+        writer.mark_flushed(Stamp(2 * flush + 2), 1).unwrap();
+        flushed_lengths.push(fs::read(&log).unwrap().len());
+    }
+    let bytes = fs::read(&log).unwrap();
+    for length in 0..=bytes.len() {
+        overwrite(&log, &bytes[..length]);
+        let reached = flushed_lengths.iter().filter(|flushed| **flushed <= length).count();
+        assert_eq!(Trace::open(&scratch.trace).unwrap().cut(), Some(Stamp(2 * reached as u64)));
+        assert_eq!(scratch.read().unwrap().len(), 2 * reached, "at {length}");
+    }
+    fs::remove_file(&log).unwrap();
+    assert_eq!(scratch.read().unwrap(), []);
+}
+
+#[test]
 fn a_recorder_killed_while_closing_leaves_a_sound_trace() {
     let scratch = Scratch::new();
     let writer = small_trace(&scratch);

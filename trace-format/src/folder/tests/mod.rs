@@ -118,7 +118,7 @@ fn task(id: TaskId, space: SpaceId, birth: Birth) -> Entry {
 }
 
 fn flushed(stamp: u64) -> Entry {
-    Entry::Flushed { stamp: Stamp(stamp), wall_time: 1 }
+    Entry::Flushed { stamp: Stamp(stamp), wall_time: 1, grown: Vec::new() }
 }
 
 fn event(stamp: u64, kind: EventKind<'static>) -> Record<'static> {
