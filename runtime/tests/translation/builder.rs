@@ -1,5 +1,6 @@
 //! Guest memory's layout, and a way to write programs for it.
 
+use crate::host;
 use crate::native::Image;
 use fastrand::Rng;
 use iced_x86::code_asm::{CodeAssembler, IcedError};
@@ -41,6 +42,7 @@ impl Arena {
     }
 }
 
+#[derive(Clone)]
 pub struct Program {
     seed: u64,
     pub code: Vec<(u64, Vec<u8>)>,
@@ -96,6 +98,7 @@ impl Builder {
         let mut rng = Rng::with_seed(seed);
         let mut registers = Registers {
             gpr: std::array::from_fn(|_| rng.u64(..) >> rng.choice([0, 0, 32, 60]).unwrap()),
+            fs_base: host::fs_base(),
             gs_base: 32 * rng.u64(1..8),
             ..Registers::default()
         };

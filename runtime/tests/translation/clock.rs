@@ -1,52 +1,27 @@
 //! Positions depend on the guest's code alone, and can be reached exactly.
 
-use crate::builder::Program;
-use crate::lab::{FLAVOURS, Lab, Oracle, PLACES, assert_registers};
+use crate::lab::{FLAVOURS, Lab, for_stepped_programs};
 use crate::native::Step;
 use crate::programs;
-use fastrand::Rng;
 use retake_runtime::{Flavour, Stop};
 use retake_trace_format::Range;
 
-fn for_stepped_programs(
-    first_seed: u64,
-    mut check: impl FnMut(&mut Lab, &Program, &Oracle, &mut Rng),
-) {
-    let mut seeds = first_seed..;
-    for place in PLACES {
-        let mut lab = Lab::new(place);
-        for seed in seeds.by_ref().take(40) {
-            let program = programs::random(lab.arena, seed);
-            let _note = program.blame(format!("{place:?}"));
-            let oracle = lab.native(&program, true);
-            assert!(oracle.steps.is_sorted_by(|a, b| a.position() < b.position()));
-            check(&mut lab, &program, &oracle, &mut Rng::with_seed(seed));
-        }
-    }
-}
-
-#[track_caller]
-fn assert_at(lab: &Lab, step: &Step) {
-    assert_eq!(lab.machine.position(), step.position());
-    assert_registers(lab.machine.registers(), &step.registers, step.flags_that_matter);
-}
-
 #[test]
 fn ticks_do_not_depend_on_budget_flavour_or_guards() {
-    for_stepped_programs(100_000, |lab, program, oracle, _| {
+    for_stepped_programs(programs::random, 100_000..100_120, |lab, program, oracle, _| {
         lab.assert_exact(program, oracle, &[false, true]);
     });
 }
 
 #[test]
 fn polls_are_exact_while_blocks_come_and_go() {
-    for_stepped_programs(200_000, |lab, program, oracle, rng| {
+    for_stepped_programs(programs::random, 200_000..200_120, |lab, program, oracle, rng| {
         for _ in 0..4 {
             lab.start(program, rng.bool());
             let outcome = lab.finish_with(|lab| {
                 let tick = lab.machine.position().tick;
                 let first_of_tick = oracle.steps.iter().find(|step| step.tick == tick);
-                assert_at(lab, first_of_tick.expect("the clock has run past the end"));
+                lab.assert_at(first_of_tick.expect("the clock has run past the end"));
                 let somewhere = oracle.steps[rng.usize(..oracle.steps.len())].registers.pc;
                 match rng.u8(..16) {
                     0 => lab.engine.set_policy(lab.engine.policy()),
@@ -77,13 +52,13 @@ fn advance_to(lab: &mut Lab, step: &Step, flavour: Flavour) {
 #[test]
 fn any_position_can_be_reached_exactly() {
     let mut stops_inside_rep = 0;
-    for_stepped_programs(300_000, |lab, program, oracle, rng| {
+    for_stepped_programs(programs::random, 300_000..300_120, |lab, program, oracle, rng| {
         for rarity in [1, 8, 64, 256] {
             lab.start(program, rng.bool());
             for pair in oracle.steps.windows(2) {
                 if rng.u32(..rarity) == 0 {
                     advance_to(lab, &pair[1], FLAVOURS[usize::from(rng.u8(..4) == 0)]);
-                    assert_at(lab, &pair[1]);
+                    lab.assert_at(&pair[1]);
                     stops_inside_rep += u32::from(pair[0].is_repeated() && pair[1].is_repeated());
                 }
             }

@@ -3,7 +3,9 @@
 use crate::builder::{Arena, Program};
 use crate::host::{self, Fault, Mapped};
 use crate::native::{self, COMPONENTS, Step};
+use fastrand::Rng;
 use libc::{PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
+use retake_runtime::context::{MAY_READ, MAY_WRITE, PERMISSIONS, UNITS, unit_of};
 use retake_runtime::regions::Region;
 use retake_runtime::vectors::Vectors;
 use retake_runtime::{Engine, Flavour, Machine, Policy, Stop, memory};
@@ -15,6 +17,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub const ANYTHING: Policy =
     Policy { features: Features::ALL, this_processor: true, estimates: true, spinning: true };
 pub const FLAVOURS: [Flavour; 2] = [Flavour::Plain, Flavour::Stepping];
+pub const CHECKED: [Flavour; 2] = [Flavour::Checked, Flavour::FinelyChecked];
+pub const EVERYTHING: u8 = MAY_READ | MAY_WRITE;
 const MAX_TICKS: u64 = 1 << 20;
 
 /// Where a program lives, which decides how its rip-relative operands are rewritten.
@@ -36,8 +40,8 @@ pub fn region(protection: u8) -> Region {
 pub struct Outcome {
     pub registers: Registers,
     pub fault: Fault,
-    data: Vec<u8>,
-    vectors: Vec<u8>,
+    pub data: Vec<u8>,
+    pub vectors: Vec<u8>,
 }
 
 /// A native run. It has steps only if they were asked for.
@@ -46,9 +50,22 @@ pub struct Oracle {
     pub steps: Vec<Step>,
 }
 
+#[repr(C, align(4096))]
+struct Paged<T>(T);
+
+#[repr(C)]
+struct Task {
+    machine: Paged<Machine>,
+    permissions: [u8; UNITS as usize],
+}
+
+const _: () = assert!(std::mem::offset_of!(Task, permissions) == PERMISSIONS as usize);
+
 pub struct Lab {
     pub engine: Engine,
-    pub machine: Box<Machine>,
+    pub machine: &'static mut Machine,
+    /// By unit. They lie where checked code expects them, after the machine.
+    permissions: &'static mut [u8; UNITS as usize],
     pub arena: Arena,
     _memory: [Mapped; 2],
 }
@@ -74,7 +91,21 @@ impl Lab {
         // SAFETY: the range was just reserved, and lives as long as the engine.
         let mut engine = unsafe { Engine::new(base, ANYTHING) };
         engine.map(arena.data, region(3));
-        Self { engine, machine: Box::default(), arena, _memory: [guest, cache] }
+        // SAFETY: a task is all integers and raw pointers.
+        let Task { machine, permissions } = Box::leak(unsafe { Box::new_zeroed().assume_init() });
+        Self { engine, machine: &mut machine.0, permissions, arena, _memory: [guest, cache] }
+    }
+
+    /// Says what checked code may do with `range`. At first it may do nothing anywhere.
+    pub fn permit(&mut self, range: Range, permission: u8) {
+        for page in memory::pages(range) {
+            self.permissions[unit_of(page.start) as usize] = permission;
+        }
+    }
+
+    pub fn is_permitted(&self, range: Range, permission: u8) -> bool {
+        memory::pages(range)
+            .all(|it| self.permissions[unit_of(it.start) as usize] & permission != 0)
     }
 
     fn load(&self, program: &Program) {
@@ -113,16 +144,31 @@ impl Lab {
     pub fn restart(&mut self, program: &Program) {
         memory::write(self.arena.data.start, &program.data).unwrap();
         *self.machine = Machine::default();
-        // SAFETY: the machine is boxed, and lives as long as the engine.
+        // SAFETY: the machine is leaked.
         unsafe { self.machine.install() };
         *self.machine.registers_mut() = program.registers;
         self.machine.set_budget(MAX_TICKS, MAX_TICKS);
-        program.vectors.restore(&mut self.machine);
+        program.vectors.restore(self.machine);
     }
 
     pub fn run(&mut self, flavour: Flavour) -> Stop {
         // SAFETY: `start` installed the machine, and test programs write only to the arena.
-        unsafe { self.engine.run(&mut self.machine, flavour) }
+        unsafe { self.engine.run(self.machine, flavour) }
+    }
+
+    /// Runs the instruction of `step`, as far as the processor did before `next`.
+    #[track_caller]
+    pub fn step(&mut self, flavour: Flavour, step: &Step, next: &Step) {
+        self.machine.set_budget(1 + next.tick % 2, next.tick - step.tick);
+        // SAFETY: as in `run`.
+        let stop = unsafe { self.engine.step(self.machine, flavour) };
+        assert!(matches!(stop, None | Some(Stop::Poll)), "{stop:?} at {}", step.position());
+    }
+
+    #[track_caller]
+    pub fn assert_at(&self, step: &Step) {
+        assert_eq!(self.machine.position(), step.position());
+        assert_registers(self.machine.registers(), &step.registers, step.flags_that_matter);
     }
 
     /// Runs to the program's fault. `prepare` is called first and after each poll.
@@ -136,7 +182,7 @@ impl Lab {
                 stop => panic!("{stop:?} at {}", self.machine.position()),
             }
         };
-        self.outcome(*self.machine.registers(), fault, &Vectors::capture(&self.machine))
+        self.outcome(*self.machine.registers(), fault, &Vectors::capture(self.machine))
     }
 
     pub fn finish(&mut self, flavour: Flavour, budget: u64) -> Outcome {
@@ -173,6 +219,24 @@ impl Lab {
                     self.assert_ended_like(&outcome, oracle);
                 }
             }
+        }
+    }
+}
+
+/// Writes a program for each seed, in all places by turns, and steps it natively.
+pub fn for_stepped_programs(
+    write: impl Fn(Arena, u64) -> Program,
+    seeds: std::ops::Range<u64>,
+    mut check: impl FnMut(&mut Lab, &Program, &Oracle, &mut Rng),
+) {
+    for (first, place) in PLACES.into_iter().enumerate() {
+        let mut lab = Lab::new(place);
+        for seed in seeds.clone().skip(first).step_by(PLACES.len()) {
+            let program = write(lab.arena, seed);
+            let _note = program.blame(format!("{place:?}"));
+            let oracle = lab.native(&program, true);
+            assert!(oracle.steps.is_sorted_by(|a, b| a.position() < b.position()));
+            check(&mut lab, &program, &oracle, &mut Rng::with_seed(seed));
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Each program runs twice in this process, natively and translated, from the same addresses and
 //! the same state. Single-stepping the native run gives the clock an independent oracle.
 
+mod accesses;
 mod builder;
 mod changing_code;
 mod clock;
@@ -13,8 +14,11 @@ mod instructions;
 mod lab;
 mod memory;
 mod native;
+mod ownership;
+mod pointers;
 mod policy;
 mod programs;
 mod regions;
 mod rewriting;
+mod single;
 mod vectors;

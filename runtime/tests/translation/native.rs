@@ -24,7 +24,7 @@ pub struct Step {
     pub tick: u64,
     /// The flags that are defined here, and that the program will not simply overwrite.
     pub flags_that_matter: u64,
-    code: [u8; 15],
+    pub code: [u8; 15],
 }
 
 impl Step {
@@ -62,7 +62,6 @@ impl Step {
 
 struct Run {
     code: Range,
-    gs_base: u64,
     steps: Vec<Step>,
     end: Registers,
 }
@@ -93,7 +92,7 @@ pub fn run(
     state: &mut Vectors,
     stepped: bool,
 ) -> (Registers, Vec<Step>) {
-    let mut run = Run { code, gs_base: start.gs_base, steps: Vec::new(), end: *start };
+    let mut run = Run { code, steps: Vec::new(), end: *start };
     let mut entry = *start;
     if stepped {
         run.note(*start);
@@ -144,8 +143,7 @@ pub fn intercept(signal: i32, context: &mut UserContext) -> bool {
     RUN.with_borrow_mut(|run| {
         let Some(run) = run else { return false };
         let gpr = [13, 14, 12, 11, 15, 10, 9, 8, 0, 1, 2, 3, 4, 5, 6, 7].map(|at| context.gpr[at]);
-        let mut registers =
-            Registers { gpr, fs_base: 0, gs_base: run.gs_base, pc: context.rip, flags: 0 };
+        let mut registers = Registers { gpr, pc: context.rip, ..run.end };
         registers.set_flags(context.rflags);
         if signal == libc::SIGTRAP && run.steps.len() < MAX_STEPS {
             run.note(registers);

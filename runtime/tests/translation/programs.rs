@@ -43,6 +43,17 @@ pub fn random(arena: Arena, seed: u64) -> Program {
     builder.finish()
 }
 
+/// One instruction that may lie across two pages. Consecutive seeds go through all opcodes.
+pub fn one_instruction(arena: Arena, seed: u64) -> Program {
+    let mut builder = Builder::started(arena, seed);
+    // The page before holds variables only at its start.
+    let near_edge = arena.scratch.start - builder.rng.u64(..32);
+    let choices = [near_edge, near_edge & !31, builder.scratch_address()];
+    let target = builder.pick(&choices);
+    builder.instruction(OPCODES[seed as usize % OPCODES.len()], target);
+    builder.finish()
+}
+
 impl Builder {
     fn statements(&mut self, count: usize, depth: u32, functions: &[Function]) {
         for _ in 0..count {
@@ -78,7 +89,7 @@ impl Builder {
     }
 
     /// Stores the overflow, carry, zero, sign and parity flags.
-    fn observe_flags(&mut self) {
+    pub fn observe_flags(&mut self) {
         let variable = self.variable(0);
         for (address, opcode) in (variable..).zip([0x90, 0x92, 0x94, 0x98, 0x9a]) {
             self.relative(&[0x0f, opcode, 0x05], address, &[]);
@@ -190,7 +201,7 @@ impl Builder {
         self.assemble(|a| a.xor(r8, qword_ptr(rsp - depth)));
     }
 
-    fn string_instruction(&mut self) {
+    pub fn string_instruction(&mut self) {
         const MOVS: u8 = 0xa4;
         const CMPS: u8 = 0xa6;
         const STOS: u8 = 0xaa;

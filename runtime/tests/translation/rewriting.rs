@@ -4,8 +4,8 @@ use crate::instructions::{self, Encoded};
 use crate::lab::ANYTHING;
 use fastrand::Rng;
 use iced_x86::{
-    Code, Decoder, DecoderOptions, EncodingKind, Instruction, InstructionInfoFactory, OpKind,
-    Register,
+    Code, Decoder, DecoderOptions, EncodingKind, Instruction, InstructionInfoFactory, Mnemonic,
+    OpKind, Register,
 };
 use retake_translator::context::Context;
 use retake_translator::{Buffer, Entry, Flavour, MAX_HOST_BYTES, Output, Request, Translator};
@@ -38,6 +38,8 @@ fn translate(pc: u64, code: &[u8], room: &mut [Vec<u8>; 2]) -> Vec<Instruction> 
     let mut host: Vec<_> =
         Decoder::new(64, &hot[..length], DecoderOptions::NONE).into_iter().collect();
     assert_eq!(host.pop().map(|last| last.code()), Some(Code::Jmp_rel32_64));
+    // The jump is padded, so that its displacement can be changed at one stroke.
+    while host.pop_if(|last| last.mnemonic() == Mnemonic::Nop).is_some() {}
     host
 }
 
