@@ -74,11 +74,11 @@ fn an_estimate_leaves_after_it_has_run() {
         assert_eq!(lab.run(Flavour::Plain), Stop::After);
         assert_eq!(lab.machine.registers().pc, pc);
         assert_eq!(
-            emulate::decode(&lab.machine),
+            emulate::decode(lab.machine),
             (Special::Estimate { register, size }, length as u8)
         );
         assert_ne!(
-            Vectors::capture(&lab.machine).register(register),
+            Vectors::capture(lab.machine).register(register),
             program.vectors.register(register)
         );
         lab.machine.registers_mut().pc += length;
@@ -126,7 +126,7 @@ fn system_calls_and_special_instructions_do_not_run() {
         assert_eq!(lab.machine.registers().pc, pc);
         assert_eq!(lab.machine.registers().gpr, program.registers.gpr);
         if let Some(special) = special {
-            assert_eq!(emulate::decode(&lab.machine), (special, length as u8));
+            assert_eq!(emulate::decode(lab.machine), (special, length as u8));
         }
     }
 }
@@ -162,8 +162,8 @@ fn emulated_instructions_match_the_processor() {
         lab.start(&program, false);
         let mut emulated = 0;
         while lab.run(Flavour::Plain) == Stop::Special {
-            let (special, length) = emulate::decode(&lab.machine);
-            assert_eq!(emulate::run(&mut lab.machine, special, COMPONENTS), Some(Ok(())));
+            let (special, length) = emulate::decode(lab.machine);
+            assert_eq!(emulate::run(lab.machine, special, COMPONENTS), Some(Ok(())));
             lab.machine.registers_mut().pc += u64::from(length);
             emulated += 1;
         }
