@@ -15,13 +15,36 @@ use std::process::ExitCode;
 
 /// Writes to a file or pipe are gathered up to this size.
 const BUFFER: usize = 64 << 10;
+/// Less than a code cache. With much less still, a replay process could not even say what it lacks.
+const LEAST_MEMORY: u64 = 128 << 20;
 
 pub fn run(options: &RunOptions) -> ExitCode {
     replay(options).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 
+/// Each process that is being replayed takes a socket, and reserves far more than it uses.
+fn lift_limits() -> Result<(), Error> {
+    // SAFETY: this installs no handler. A write past `ulimit -f` now fails, and is reported.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    let lift = |resource| {
+        let (_, hard) = getrlimit(resource).unwrap_or((u64::MAX, u64::MAX));
+        let _ = setrlimit(resource, hard, hard);
+        hard
+    };
+    lift(Resource::RLIMIT_NOFILE);
+    let memory = lift(Resource::RLIMIT_AS).min(lift(Resource::RLIMIT_DATA));
+    if memory < LEAST_MEMORY {
+        let problem =
+            format!("memory is limited to {} KiB; raise `ulimit -v` and `ulimit -d`", memory >> 10);
+        return Err(Error::Unsupported(problem));
+    }
+    Ok(())
+}
+
 fn replay(options: &RunOptions) -> Result<(), Failure> {
+    let has_memory = lift_limits();
     let trace = store::open(options.trace.as_deref())?;
+    has_memory.map_err(|error| failure(&trace, error))?;
     replay::check_processes(&trace, &options.processes)?;
     retake_replayer::check_processor(&trace).map_err(|error| failure(&trace, error))?;
     let mut progress = Progress::new("checking the trace");
@@ -32,10 +55,6 @@ fn replay(options: &RunOptions) -> Result<(), Failure> {
         messages::warning(format_args!(
             "the program used instructions whose results are particular to its processor, {recorded_on}; the replay may diverge on this one"
         ));
-    }
-    // Each process that is being replayed takes a socket.
-    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
     }
 
     let mut console = Console::new();

@@ -3,6 +3,7 @@
 use crate::supervisor::Supervisor;
 use anyhow::anyhow;
 use retake_record_runtime::protocol::{Request, UNANSWERED};
+use retake_runtime::allocator::NO_MEMORY;
 use retake_trace_format::Range;
 use retake_trace_format::cpu::Features;
 use retake_trace_format::index::Entry;
@@ -48,6 +49,9 @@ impl Supervisor<'_> {
             Some(Request::LeaderExits) => {
                 tracee.survive_tracer()?;
                 self.leader_exits(tracee.tid());
+            }
+            Some(Request::Failed) if text()?.ends_with(NO_MEMORY) => {
+                self.fail(anyhow!("process {pid} was ended: {NO_MEMORY}"))
             }
             Some(Request::Failed) => {
                 self.fail(anyhow!("internal error in process {pid}, which was ended: {}", text()?))

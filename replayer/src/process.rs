@@ -16,7 +16,7 @@ pub struct Launcher(File);
 
 fn cannot_start(error: impl std::fmt::Display) -> Error {
     Error::Unsupported(format!(
-        "it cannot start a replay process ({error}); check `ulimit -u`, `ulimit -n`, vm.memfd_noexec and that /proc is mounted"
+        "it cannot start a replay process ({error}); check `ulimit -u`, `ulimit -n`, `ulimit -f`, vm.memfd_noexec and that /proc is mounted"
     ))
 }
 

@@ -104,9 +104,11 @@ impl Worker<'_, '_, '_, '_> {
                 .filter(|(target, _)| *target == space)
                 .map(|(_, injection)| injection),
         };
-        self.process
-            .send(postcard::to_slice(&setup, &mut [0; 128]).expect("a setup is short"))
-            .map_err(lost)?;
+        match self.process.send(postcard::to_slice(&setup, &mut [0; 128]).expect("it is short")) {
+            // A runtime that could not start has left a report of why.
+            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {}
+            sent => sent.map_err(lost)?,
+        }
         let mut feed = Feed::new(trace.schedule(space)?)?;
         while need.to_its_end || self.forked.len() < need.forks {
             let goes_on = match self.process.receive().map_err(lost)? {

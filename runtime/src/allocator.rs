@@ -12,6 +12,9 @@ const GROWTH: u64 = 8 << 20;
 /// Freed blocks from this size on give their pages back.
 const LARGE: u64 = 1 << 20;
 
+/// Ends the text of a panic that the machine is to blame for, and not Retake.
+pub const NO_MEMORY: &str = "the kernel refused memory; check `ulimit -v`, `ulimit -d`, free memory and vm.overcommit_memory";
+
 pub struct Allocator {
     locked: AtomicBool,
     heap: UnsafeCell<Heap>,
@@ -44,6 +47,13 @@ impl Allocator {
         let result = action(unsafe { &mut *self.heap.get() });
         self.locked.store(false, Ordering::Release);
         result
+    }
+
+    /// A runtime's panics do not unwind.
+    fn take(&self, layout: Layout) -> (u64, bool) {
+        let taken = self.with(|heap| heap.take(block_size(layout)));
+        assert!(taken.0 != 0, "{NO_MEMORY}");
+        taken
     }
 }
 
@@ -80,12 +90,12 @@ impl Heap {
 // SAFETY: blocks are disjoint, and aligned to their size or to a page, the most that is asked.
 unsafe impl GlobalAlloc for Allocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        self.with(|heap| heap.take(block_size(layout))).0 as *mut u8
+        self.take(layout).0 as *mut u8
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        let (block, is_zeros) = self.with(|heap| heap.take(block_size(layout)));
-        if block != 0 && !is_zeros {
+        let (block, is_zeros) = self.take(layout);
+        if !is_zeros {
             // SAFETY: the block is ours, and at least this long.
             unsafe { (block as *mut u8).write_bytes(0, layout.size()) };
         }

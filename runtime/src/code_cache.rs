@@ -176,7 +176,7 @@ impl CodeCache {
     pub unsafe fn new(base: u64) -> Self {
         // SAFETY: the caller gives up the range.
         let mapped = unsafe { sys::map_zeros(Range::new(base, SIZE), Protection(7)) };
-        assert!(!sys::failed(mapped), "cannot map memory for generated code: error {}", -mapped);
+        assert!(!sys::failed(mapped), "{}", crate::allocator::NO_MEMORY);
         let (exits, spans) = (Vec::with_capacity(LIST_CAPACITY), Vec::with_capacity(LIST_CAPACITY));
         let published = Published {
             base,

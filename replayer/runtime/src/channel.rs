@@ -41,7 +41,9 @@ fn end_with(report: &Report) -> ! {
 }
 
 pub fn fail(message: &[u8]) -> ! {
-    end_with(&Report::Failed(message))
+    use retake_runtime::allocator::NO_MEMORY;
+    let lacks_memory = message.ends_with(NO_MEMORY.as_bytes());
+    end_with(&if lacks_memory { Report::Unsupported(NO_MEMORY) } else { Report::Failed(message) })
 }
 
 pub fn close(fd: u64) {
