@@ -15,7 +15,7 @@ mod snapshots;
 mod supervisor;
 mod vdso;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use retake_trace_format::TraceWriter;
 use retake_trace_format::cpu::{Feature, Features, Model};
 use retake_trace_format::index::{Header, Notice};
@@ -82,14 +82,24 @@ pub fn record(options: &Options) -> Result<Outcome, Error> {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
             Err(anyhow!("{path} already exists; remove it, or choose another path with -o"))
         }
-        writer => writer.with_context(|| {
-            format!("cannot create the trace {path} (choose another place with -o)")
-        }),
+        Err(error) => Err(anyhow!("cannot create the trace {path}: {}", with_remedy(&error))),
+        Ok(writer) => Ok(writer),
     }?;
     supervisor::supervise(options, &header, host_features, signals, &writer).inspect_err(|_| {
         // It is ours, and holds nothing that ran.
         let _ = std::fs::remove_dir_all(&options.trace);
     })
+}
+
+/// Why the trace cannot be written, and what to do about it.
+fn with_remedy(error: &io::Error) -> String {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    let remedy = match error.kind() {
+        StorageFull | QuotaExceeded => "free some space, or choose another place with -o",
+        FileTooLarge => "raise `ulimit -f`, or choose another place with -o",
+        _ => "choose another place with -o",
+    };
+    format!("{error}; {remedy}")
 }
 
 fn wall_time() -> u64 {

@@ -137,10 +137,8 @@ impl Supervisor<'_> {
     }
 
     fn check_write(&mut self, result: std::io::Result<()>) {
-        if let Err(error) = result
-            .context("cannot write the trace (free some space, or choose another place with -o)")
-        {
-            self.fail(error);
+        if let Err(error) = result {
+            self.fail(anyhow!("cannot write the trace: {}", crate::with_remedy(&error)));
         }
     }
 
@@ -337,7 +335,8 @@ impl Supervisor<'_> {
                 Some(format!("{why}, and would lose its privileges if it were recorded"))
             }
             (Some(Problem::Write(error)), _) => {
-                let reason = format!("cannot be stored in the trace: {error}");
+                let reason =
+                    format!("cannot be stored in the trace: {}", crate::with_remedy(&error));
                 self.check_write(Err(error));
                 Some(reason)
             }

@@ -13,6 +13,7 @@ mod ordering;
 mod programs;
 mod record;
 mod replay;
+mod resources;
 mod sharing;
 mod store;
 mod terminal;
