@@ -61,6 +61,11 @@ impl<F: Futex> Seat<F> {
         self.activity.load() >= WANTED
     }
 
+    /// The task is gone without having rested, so its log does not explain all that it did.
+    pub fn died_active(&self) -> bool {
+        self.alive.load() == 0 && self.activity.load() != RESTING
+    }
+
     /// For the holder of the turn, about another task.
     pub fn want(&self) {
         if self.activity.load() == ACTIVE {
@@ -175,7 +180,7 @@ impl<F: Futex> Turn<F> {
                 if seat.claim.wait(ASLEEP) {
                     self.pass_if(|holder| {
                         let is_dead = holder.alive.load() == 0;
-                        found_a_victim |= is_dead && holder.activity.load() != RESTING;
+                        found_a_victim |= is_dead && holder.died_active();
                         is_dead
                     });
                 }

@@ -1,0 +1,8 @@
+//! Evidence for the argument in `docs/ordering.md`.
+
+mod history;
+mod ledger;
+mod model;
+mod schedules;
+mod table;
+mod word;
