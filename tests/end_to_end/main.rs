@@ -9,6 +9,7 @@ mod damage;
 mod descendants;
 mod injection;
 mod inspect;
+mod oracle;
 mod ordering;
 mod programs;
 mod record;
