@@ -1,6 +1,6 @@
 //! What a parallel recording shows of races, and how little order it logs.
 
-use crate::harness::{Build, Run, Sandbox};
+use crate::harness::{Build, Run, Sandbox, testprogs};
 use std::fs;
 
 /// Records `command` in parallel into `./trace`, checks the replay, and returns the output.
@@ -74,4 +74,26 @@ fn a_serial_recording_counts_no_conflicts() {
     let program = sandbox.build("handoff.c", Build::Pie);
     sandbox.record(&["--threads", "serial", "-o", "trace", &program]).run().exits(0);
     assert_eq!(order(&sandbox)[1], 0);
+}
+
+#[test]
+fn killing_a_process_that_runs_in_the_same_memory_gives_a_notice() {
+    const PROGRAM: &str = r#"
+        #include "support.h"
+        static int spin_until_killed(void *unused) {
+            struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
+            timer_t timer;
+            CHECK(timer_create(CLOCK_MONOTONIC, &event, &timer) == 0);
+            CHECK(timer_settime(timer, 0, &(struct itimerspec){{}, {0, 200000000}}, NULL) == 0);
+            for (;;) {}
+        }
+        int main(void) {
+            char *stack = map_pages(16, RW) + 16 * PAGE;
+            CHECK(reap(clone(spin_until_killed, stack, CLONE_VM | SIGCHLD, NULL)) == SIGKILL);
+        }"#;
+    let sandbox = Sandbox::new();
+    sandbox.write("killer.c", PROGRAM);
+    sandbox.command("gcc").args(["killer.c", "-I"]).arg(testprogs()).run().exits(0);
+    sandbox.record(&["--threads", "parallel", "-o", "trace", "./a.out"]).run().exits(0);
+    sandbox.assert_notice("was killed while it ran");
 }

@@ -57,13 +57,16 @@ impl Member {
 }
 
 impl Space {
-    /// Frees the tasks whose threads have exited, called exec or been killed.
-    pub fn reap(&mut self) {
+    /// Frees the tasks whose threads have exited, called exec or been killed. Returns whether one was
+    /// killed while it ran.
+    fn reap(&mut self) -> bool {
+        let mut found_a_victim = false;
         self.members.retain(|member| {
             let is_gone = !member.mailbox.is_alive()
                 && !member.mailbox.watched.load(Ordering::Relaxed)
                 && !turns::turn().involves(&member.mailbox.seat);
             if is_gone {
+                found_a_victim |= member.mailbox.seat.died_active();
                 self.reaped_ticks += member.mailbox.ticks.load(Ordering::Relaxed);
                 let releases = member.mailbox.releases.load(Ordering::Acquire);
                 order::with(|order| order.ledger.leave(&member.handle, releases));
@@ -76,6 +79,7 @@ impl Space {
             !is_gone
         });
         self.active = self.members.iter().filter(|member| member.is_active()).count();
+        found_a_victim
     }
 
     /// Whether a process other than `process` lives here, as after vfork.
@@ -83,6 +87,21 @@ impl Space {
         self.members
             .iter()
             .any(|member| member.is_active() && member.process.as_ptr() != Rc::as_ptr(process))
+    }
+}
+
+impl Task {
+    pub fn reap(&mut self) {
+        if self.space().reap() {
+            self.report_victim();
+        }
+    }
+
+    pub fn report_victim(&mut self) {
+        self.notice(
+            "killed-while-sharing-memory",
+            format_args!("a process that shared this one's memory was killed while it ran, so the replay may diverge"),
+        );
     }
 }
 

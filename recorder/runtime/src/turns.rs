@@ -147,10 +147,7 @@ impl Task {
         }
         self.begin_turn();
         if found_a_victim {
-            self.notice(
-                "killed-while-sharing-memory",
-                format_args!("a process that shared this one's memory was killed while it ran, so the replay may diverge"),
-            );
+            self.report_victim();
         }
     }
 

@@ -32,6 +32,7 @@ impl Task {
     /// Logs the final checks, and makes sure that no other thread is running when it is killed.
     pub fn end_process(&mut self) {
         self.stop_the_others();
+        self.reap();
         self.log_vector_digest();
         let process = self.process.clone();
         if !self.space().outlives(&process) {
@@ -67,6 +68,7 @@ impl Task {
     }
 
     pub fn exec(&mut self, invocation: &Invocation) {
+        self.reap();
         self.enter(invocation);
         let real_limits = self.bequeath();
         let process = self.process.clone();

@@ -126,7 +126,7 @@ impl Task {
         } else if !self.hold_signals() {
             return;
         }
-        self.space().reap();
+        self.reap();
         let shares_memory = request.has(libc::CLONE_VM);
         if !shares_memory {
             self.stop_the_others();
@@ -211,7 +211,7 @@ impl Task {
         }
         if result < 0 || waits {
             mailbox.watched.store(false, Ordering::Relaxed);
-            self.space().reap();
+            self.reap();
         }
     }
 
