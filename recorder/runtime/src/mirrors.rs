@@ -92,8 +92,8 @@ pub fn add(range: Range) -> bool {
             if free.overlaps(*other) { Range::new(other.end(), free.length) } else { free }
         };
         let shadow = used.iter().fold(Range::new(SHADOWS.start, range.length), fit);
-        // SAFETY: no other shadow lies there.
         if shadow.end() > SHADOWS.end()
+            // SAFETY: no other shadow lies there.
             || sys::failed(unsafe { sys::map_zeros(shadow, Protection::READ_WRITE) })
         {
             return false;
