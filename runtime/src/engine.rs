@@ -7,6 +7,7 @@ use crate::regions::{Region, Regions};
 use crate::runner::{Departure, Runner};
 use retake_trace_format::cpu::Feature;
 use retake_trace_format::{Protection, Range};
+use retake_translator::probes::Probes;
 use retake_translator::{Entry, ExitKind, Flavour, MAX_GUEST_BYTES, Policy, Request};
 
 /// Why guest code stopped. The machine stands before the instruction concerned, unless noted.
@@ -25,6 +26,8 @@ pub enum Stop {
     Arrived,
     /// Checked code lacks a permission.
     Miss,
+    /// A debugger's probe fired.
+    Probe,
     /// The processor raised a signal, which the runtime's handler has seen.
     Fault,
     Unfetchable(Unfetchable),
@@ -41,6 +44,7 @@ pub struct Engine {
     cache: CodeCache,
     regions: Regions,
     policy: Policy,
+    probes: Probes,
 }
 
 impl Engine {
@@ -52,7 +56,12 @@ impl Engine {
     /// It takes over [`Engine::SIZE`] bytes at `base`.
     pub unsafe fn new(base: u64, policy: Policy) -> Self {
         // SAFETY: the caller gives up the range.
-        Self { cache: unsafe { CodeCache::new(base) }, regions: Regions::default(), policy }
+        Self {
+            cache: unsafe { CodeCache::new(base) },
+            regions: Regions::default(),
+            policy,
+            probes: Probes::default(),
+        }
     }
 
     pub fn policy(&self) -> Policy {
@@ -62,6 +71,23 @@ impl Engine {
     pub fn set_policy(&mut self, policy: Policy) {
         self.policy = policy;
         self.cache.clear();
+    }
+
+    pub fn probes(&self) -> &Probes {
+        &self.probes
+    }
+
+    /// Forgets only the code that the change concerns.
+    pub fn set_probes(&mut self, probes: Probes) {
+        let old = core::mem::replace(&mut self.probes, probes);
+        if (old.exact_flags, old.memory) != (self.probes.exact_flags, self.probes.memory) {
+            return self.cache.clear();
+        }
+        for (these, others) in [(&old.code, &self.probes.code), (&self.probes.code, &old.code)] {
+            for probe in these.iter().filter(|probe| !others.contains(probe)) {
+                self.cache.invalidate(probe.range);
+            }
+        }
     }
 
     pub fn regions(&self) -> &Regions {
@@ -119,12 +145,29 @@ impl Engine {
     /// # Safety
     /// As for [`Runner::run`].
     pub unsafe fn run(&mut self, machine: &mut Machine, flavour: Flavour) -> Stop {
+        // SAFETY: the caller answers for it.
+        unsafe { self.run_probed(machine, flavour, |_| false) }
+    }
+
+    /// The same, but it goes straight on past each probe for which `is_idle` holds.
+    ///
+    /// # Safety
+    /// As for [`Runner::run`].
+    #[inline]
+    pub unsafe fn run_probed(
+        &mut self,
+        machine: &mut Machine,
+        flavour: Flavour,
+        mut is_idle: impl FnMut(&mut Machine) -> bool,
+    ) -> Stop {
         let mut next = self.enter(machine, flavour);
         loop {
             match next {
-                // SAFETY: the caller answers for the machine, and the cache is borrowed.
                 Ok(runner) => {
-                    next = self.follow(unsafe { runner.run(machine, |_| false) }, machine, flavour)
+                    // SAFETY: the caller answers for the machine, and the cache is borrowed.
+                    let departure =
+                        unsafe { runner.run_past(ExitKind::Probe, machine, &mut is_idle) };
+                    next = self.follow(departure, machine, flavour);
                 }
                 Err(stop) => return stop,
             }
@@ -195,7 +238,8 @@ impl Engine {
                 self.cache.invalidate(Range::new(pc, 1));
                 (Entry::Plain, flavour)
             }
-            ExitKind::Poll => return Err(Stop::Poll),
+            ExitKind::Probe => return Err(Stop::Probe),
+            ExitKind::Poll | ExitKind::Repeating => return Err(Stop::Poll),
             ExitKind::Syscall => return Err(Stop::Syscall),
             ExitKind::Special => return Err(Stop::Special),
             ExitKind::After => return Err(Stop::After),
@@ -239,8 +283,15 @@ impl Engine {
         let (end, guarded) = self.executable_from(pc);
         let mut code = [0; MAX_GUEST_BYTES];
         let length = memory::read_prefix(pc, &mut code[..MAX_GUEST_BYTES.min((end - pc) as usize)]);
-        let request =
-            Request { pc, code: &code[..length], entry, flavour, guarded, policy: self.policy };
+        let request = Request {
+            pc,
+            code: &code[..length],
+            entry,
+            flavour,
+            guarded,
+            policy: self.policy,
+            probes: &self.probes,
+        };
         self.cache.translate(&request).map_err(|_| Unfetchable { address: pc + length as u64 })
     }
 

@@ -20,6 +20,7 @@ pub struct Machine {
     horizon: u64,
     /// The host address of the latest fault in generated code.
     pub(crate) faulted_at: u64,
+    pub(crate) is_repeating: bool,
 }
 
 impl Default for Machine {
@@ -28,7 +29,13 @@ impl Default for Machine {
         context.counters = [1; COUNTERS];
         context.accesses_left = NO_COUNTDOWN;
         context.registers.flags = Registers::INITIAL_FLAGS;
-        Self { context, this: core::ptr::null_mut(), horizon: COUNTERS as u64, faulted_at: 0 }
+        Self {
+            context,
+            this: core::ptr::null_mut(),
+            horizon: COUNTERS as u64,
+            faulted_at: 0,
+            is_repeating: false,
+        }
     }
 }
 
@@ -65,6 +72,11 @@ impl Machine {
 
     pub fn registers_mut(&mut self) -> &mut Registers {
         &mut self.context.registers
+    }
+
+    /// Whether generated code last left from within a `rep` instruction.
+    pub fn is_repeating(&self) -> bool {
+        self.is_repeating
     }
 
     pub fn digest(&self) -> u32 {

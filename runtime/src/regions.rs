@@ -21,7 +21,7 @@ pub struct Region {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FileView {
-    /// Tells files apart while recording.
+    /// Tells files apart. In a replay it is the id of the snapshot.
     pub identity: u64,
     /// The address at which the file would begin. Unlike an offset, it survives a split.
     pub origin: u64,

@@ -4,7 +4,7 @@ use crate::code_cache::Published;
 use crate::machine::{FAULT_EXIT, Machine};
 use retake_trace_format::Gpr;
 use retake_translator::context::REP_COUNTER;
-use retake_translator::{Exit, ExitKind, Repair};
+use retake_translator::{Exit, ExitKind, Flavour, Repair};
 
 /// An entry into generated code. It is good until the cache is emptied.
 #[derive(Clone, Copy)]
@@ -40,27 +40,44 @@ impl Runner {
     /// can write anywhere, the runtime included.
     #[inline]
     pub unsafe fn run(
-        mut self,
+        self,
         machine: &mut Machine,
-        mut poll: impl FnMut(&mut Machine) -> bool,
+        poll: impl FnMut(&mut Machine) -> bool,
+    ) -> Departure {
+        // SAFETY: the caller answers for it.
+        unsafe { self.run_past(ExitKind::Poll, machine, poll) }
+    }
+
+    /// The same for exits of any `kind` that can be resumed.
+    ///
+    /// # Safety
+    /// As for [`Runner::run`].
+    #[inline]
+    pub(crate) unsafe fn run_past(
+        mut self,
+        kind: ExitKind,
+        machine: &mut Machine,
+        mut goes_on: impl FnMut(&mut Machine) -> bool,
     ) -> Departure {
         let generation = self.cache.generation();
         loop {
             // SAFETY: a body needs no spilled register; the caller answers for the rest.
             let number = unsafe { machine.run_from(self.address) };
             if number == FAULT_EXIT {
-                self.repair(machine);
-                return Departure { exit: None, ran_out: false, generation };
+                machine.is_repeating = false;
+                let exit = self.repair(machine);
+                return Departure { exit, ran_out: false, generation };
             }
             // SAFETY: generated code names an exit of its own, and the cache is not emptied.
             let exit = unsafe { self.cache.exit(number) };
             if exit.kind != ExitKind::IndirectBranch {
                 machine.registers_mut().pc = exit.pc;
             }
-            if exit.kind == ExitKind::Poll && exit.site != 0 && poll(machine) {
+            if exit.kind == kind && exit.site != 0 && goes_on(machine) {
                 self.address = self.cache.address(exit.site);
                 continue;
             }
+            machine.is_repeating = exit.kind == ExitKind::Repeating;
             let ticks = matches!(exit.kind, ExitKind::TickingBranch | ExitKind::IndirectBranch);
             return Departure {
                 exit: Some(exit),
@@ -70,8 +87,9 @@ impl Runner {
         }
     }
 
-    /// Turns the host's state at a fault into the guest's.
-    fn repair(&self, machine: &mut Machine) {
+    /// Turns the host's state at a fault into the guest's. A fault in a probe's filter counts as
+    /// an exit through that probe, which cannot be resumed.
+    fn repair(&self, machine: &mut Machine) -> Option<Exit> {
         // SAFETY: the caller of `run` keeps the cache from being emptied.
         let (span, offset) = unsafe { self.cache.span_at(machine.faulted_at) };
         let context = &mut machine.context;
@@ -86,11 +104,15 @@ impl Runner {
                     }
                 }
             }
+            Repair::Filter => registers[Gpr::R11] = context.spill[0],
             Repair::Rep => {
+                machine.is_repeating = true;
                 context.counters[REP_COUNTER] += registers[Gpr::Rcx];
                 registers[Gpr::Rcx] = registers[Gpr::Rcx].wrapping_add(context.rep_excess);
             }
         }
         registers.set_flags(registers.flags);
+        let exit = Exit { pc: span.pc, site: 0, kind: ExitKind::Probe, flavour: Flavour::Plain };
+        (span.repair == Repair::Filter).then_some(exit)
     }
 }

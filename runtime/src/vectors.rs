@@ -185,6 +185,18 @@ impl Vectors {
         image
     }
 
+    /// The reverse of [`Vectors::image`]. What the processor would refuse is cleared.
+    pub fn from_image(bytes: &[u8]) -> Self {
+        let mut image = Self::initial();
+        for (place, _) in places(host_components(), Layout::Standard) {
+            if let Some(part) = bytes.get(place.clone()) {
+                image.0[place].copy_from_slice(part);
+            }
+        }
+        image.0[MXCSR][2..].copy_from_slice(&[0, 0, 0xff, 0xff, 0, 0]);
+        image
+    }
+
     pub fn digest(&self, components: u64) -> u64 {
         retake_trace_format::digest::bytes(&self.image(components)[..size(components)])
     }

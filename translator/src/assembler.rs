@@ -152,7 +152,7 @@ impl Buffer<'_> {
     }
 
     /// Returns the address of the displacement.
-    fn displacement_to(&mut self, target: u64) -> u64 {
+    pub(crate) fn displacement_to(&mut self, target: u64) -> u64 {
         let site = self.here();
         self.put(&(target.wrapping_sub(site + 4) as u32).to_le_bytes());
         site

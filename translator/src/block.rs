@@ -80,7 +80,10 @@ impl Translator {
                     request.guarded || !analysis::flags_are_dead(&self.instructions[index..]);
                 emitter.checks(instruction.ip(), checks, flags_are_live);
             }
-            falls_through = emitter.instruction(instruction, *action);
+            let trigger = matches!(request.flavour, Flavour::Plain | Flavour::Stepping)
+                .then(|| request.probes.trigger(&mut self.info, instruction))
+                .flatten();
+            falls_through = emitter.instruction(instruction, *action, trigger);
         }
         if falls_through {
             emitter.jump(ExitKind::Branch, request.pc + guest_length as u64);

@@ -16,6 +16,8 @@ pub const UNITS: u32 = 1 << (32 - UNIT_BITS);
 pub const PERMISSIONS: u32 = 4096;
 pub const MAY_READ: u8 = 1;
 pub const MAY_WRITE: u8 = 2;
+/// Code that probes memory finds its [`crate::probes::Sieves`] there instead.
+pub const SIEVES: u32 = PERMISSIONS;
 
 pub const fn unit_of(address: u64) -> u32 {
     address as u32 >> UNIT_BITS

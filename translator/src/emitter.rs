@@ -4,6 +4,7 @@ use crate::assembler::{Condition, Short, SlotOp};
 use crate::block::Action;
 use crate::checks::{self, Check};
 use crate::context::{REP_COUNTER, Slot, counter_for};
+use crate::probes::{self, Trigger};
 use crate::{
     CHAIN_OFFSET, Entry, Exit, ExitKind, Flavour, Output, Repair, Request, Span, TABLE_SLOTS,
     analysis, operand,
@@ -96,7 +97,10 @@ impl<'a, 'b> Emitter<'a, 'b> {
             return self.out.hot.here();
         }
         // A guarded block may be stale, and the code that replaced it may need the flags.
-        let may_clobber = kind == Entry::Ticking && flavour != Flavour::Stepping && !guarded;
+        let may_clobber = kind == Entry::Ticking
+            && flavour != Flavour::Stepping
+            && !guarded
+            && !self.request.probes.exact_flags;
         if may_clobber && analysis::decrement_is_harmless(instructions) {
             self.out.hot.align(32, 0);
             let entry = self.out.hot.here();
@@ -187,11 +191,28 @@ impl<'a, 'b> Emitter<'a, 'b> {
         self.out.cold_exit(ExitKind::Arrived, pc);
     }
 
+    fn probe(&mut self, pc: u64, trigger: &Trigger) {
+        if matches!(trigger, Trigger::If(_)) {
+            self.span(self.out.hot.here(), pc, Repair::Filter);
+        }
+        probes::emit(&mut self.out.hot, &mut self.out.cold, trigger);
+        self.out.cold_exit(ExitKind::Probe, pc);
+        self.out.set_site(self.out.hot.here(), self.request.flavour);
+    }
+
     /// Returns whether control can fall through.
-    pub fn instruction(&mut self, instruction: &Instruction, action: Action) -> bool {
+    pub fn instruction(
+        &mut self,
+        instruction: &Instruction,
+        action: Action,
+        trigger: Option<Trigger>,
+    ) -> bool {
         let pc = instruction.ip();
         if self.request.flavour == Flavour::Stepping {
             self.stop_check(pc);
+        }
+        if let Some(trigger) = trigger {
+            self.probe(pc, &trigger);
         }
         let start = (pc - self.request.pc) as usize;
         let bytes = &self.request.code[start..start + instruction.len()];
@@ -276,7 +297,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
         self.out.cold.restore_flags();
         let counted_out = self.out.cold.skip(Short::RcxZero);
         let stopped = compares.then(|| self.out.cold.skip(stops_when));
-        self.out.cold_exit(ExitKind::Poll, instruction.ip());
+        self.out.cold_exit(ExitKind::Repeating, instruction.ip());
         self.out.cold.land(counted_out);
         if let Some(stopped) = stopped {
             self.out.cold.land(stopped);

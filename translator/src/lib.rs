@@ -26,6 +26,7 @@ mod emitter;
 mod features;
 mod operand;
 mod output;
+pub mod probes;
 pub mod special;
 
 pub use block::Translator;
@@ -122,6 +123,8 @@ pub struct Request<'a> {
     /// and ends after its first store, which makes self-modifying code exact without a log.
     pub guarded: bool,
     pub policy: Policy,
+    /// They apply to the plain and the stepping flavour.
+    pub probes: &'a probes::Probes,
 }
 
 /// The first instruction runs past the end of the executable bytes.

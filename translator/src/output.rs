@@ -54,7 +54,7 @@ pub struct Block {
 pub struct Exit {
     pub pc: u64,
     /// For a branch, the offset of the 32-bit displacement that can be pointed at its target.
-    /// For a poll, that of the code that goes on from `pc`, or 0.
+    /// For a poll or a probe, that of the code that goes on from `pc`, or 0.
     pub site: u32,
     pub kind: ExitKind,
     /// For a direct branch, the flavour of its target.
@@ -70,6 +70,8 @@ pub enum ExitKind {
     IndirectBranch,
     /// A counter ran out.
     Poll,
+    /// The same, between two iterations of the `rep` instruction at `pc`.
+    Repeating,
     Syscall,
     /// The instruction at `pc` is [`crate::special::Special`], and has not run.
     Special,
@@ -85,6 +87,8 @@ pub enum ExitKind {
     Arrived,
     /// The task may lack a permission that the instruction at `pc` needs.
     Miss,
+    /// The instruction at `pc` may be of interest to a debugger.
+    Probe,
 }
 
 /// Maps a fault in host code, from `host` up to the next span, back to the guest.
@@ -104,4 +108,6 @@ pub enum Repair {
     /// A `rep` instruction. Its counter was charged for the iterations that are still in rcx,
     /// and more may have been held back.
     Rep,
+    /// The filter of a probe, with r11 in the first spill slot. The guest did nothing wrong.
+    Filter,
 }
