@@ -3,10 +3,12 @@
 pub mod describe;
 mod divergence;
 mod events;
+mod gdb;
 mod info;
 mod list;
 mod merge;
 pub mod messages;
+mod opening;
 mod order;
 pub mod progress;
 pub mod record;

@@ -1,7 +1,7 @@
 //! The command line of `replay`.
 
 use crate::status::{Failure, Status};
-use crate::{events, info, list, order, remove, run, store};
+use crate::{events, gdb, info, list, order, remove, run, store};
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 use retake_trace_format::Trace;
@@ -47,6 +47,20 @@ Examples:
   replay run                        Replay the latest trace
   replay run crash.trace -p 4242    Replay one process of a trace")]
     Run(RunOptions),
+
+    /// Debug a recording in gdb, forwards and backwards
+    #[command(after_help = "\
+Examples:
+  replay gdb                                   Debug the process that failed in the latest trace
+  replay gdb crash.trace --at end -- -ex bt    Start where it died, and pass options to gdb")]
+    Gdb(gdb::launch::Options),
+
+    /// Serve gdb's remote protocol to a client of your choice
+    #[command(after_help = "\
+Examples:
+  gdb -ex 'target remote | replay serve --stdio crash.trace'
+  replay serve --port 1234 crash.trace")]
+    Serve(gdb::ServeOptions),
 
     /// Show the command, how it ended, its processes and threads, sizes and notices
     #[command(after_help = "\
@@ -124,7 +138,15 @@ pub struct RunOptions {
 }
 
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    if let Some(command) = Cli::command().find_subcommand("gdb")
+        && arguments.get(1).is_some_and(|name| name == "gdb")
+    {
+        gdb::launch::separate_arguments(command, &mut arguments);
+    }
+    let outcome = match Cli::parse_from(arguments).command {
+        Command::Gdb(options) => return gdb::launch::run(&options).unwrap_or_else(Failure::report),
+        Command::Serve(options) => gdb::serve(&options),
         Command::Run(options) => return run::run(&options),
         Command::Info { json, trace } => {
             print(|out| info::print(&store::open(trace.as_deref())?, json, out))

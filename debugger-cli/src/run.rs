@@ -23,7 +23,7 @@ pub fn run(options: &RunOptions) -> ExitCode {
 }
 
 /// Each process that is being replayed takes a socket, and reserves far more than it uses.
-fn lift_limits() -> Result<(), Error> {
+pub(crate) fn lift_limits() -> Result<(), Error> {
     // SAFETY: this installs no handler. A write past `ulimit -f` now fails, and is reported.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     let lift = |resource| {
@@ -41,12 +41,9 @@ fn lift_limits() -> Result<(), Error> {
     Ok(())
 }
 
-fn replay(options: &RunOptions) -> Result<(), Failure> {
-    let has_memory = lift_limits();
-    let trace = store::open(options.trace.as_deref())?;
-    has_memory.map_err(|error| failure(&trace, error))?;
-    replay::check_processes(&trace, &options.processes)?;
-    retake_replayer::check_processor(&trace).map_err(|error| failure(&trace, error))?;
+/// Refuses a trace that is damaged, or that this machine cannot replay.
+pub(crate) fn check(trace: &Trace) -> Result<(), Failure> {
+    retake_replayer::check_processor(trace).map_err(|error| failure(trace, error))?;
     let mut progress = Progress::new("checking the trace");
     trace.verify(&mut |done, total| progress.set(done, total))?;
     drop(progress);
@@ -56,6 +53,16 @@ fn replay(options: &RunOptions) -> Result<(), Failure> {
             "the program used instructions whose results are particular to its processor, {recorded_on}; the replay may diverge on this one"
         ));
     }
+
+    Ok(())
+}
+
+fn replay(options: &RunOptions) -> Result<(), Failure> {
+    let has_memory = lift_limits();
+    let trace = store::open(options.trace.as_deref())?;
+    has_memory.map_err(|error| failure(&trace, error))?;
+    replay::check_processes(&trace, &options.processes)?;
+    check(&trace)?;
 
     let mut console = Console::new();
     let options = Options { processes: options.processes.clone(), injection: None };
@@ -81,7 +88,14 @@ fn replay(options: &RunOptions) -> Result<(), Failure> {
     Ok(())
 }
 
-fn failure(trace: &Trace, error: Error) -> Failure {
+pub(crate) fn explanation(trace: &Trace, error: &Error) -> String {
+    match error {
+        Error::Diverged(details) => divergence::report(trace, details),
+        _ => error.to_string(),
+    }
+}
+
+pub(crate) fn failure(trace: &Trace, error: Error) -> Failure {
     match error {
         Error::Diverged(details) => {
             Failure::new(Status::Diverged, divergence::report(trace, &details))
@@ -89,6 +103,7 @@ fn failure(trace: &Trace, error: Error) -> Failure {
         Error::Trace(error) => error.into(),
         Error::Unsupported(_) => Failure::new(Status::Unsupported, error),
         Error::Output(error) => error.into(),
+        Error::NoMoment(_) => Failure::new(Status::Usage, error),
         Error::Failed(_) => Failure::new(Status::Failed, error),
     }
 }

@@ -29,6 +29,16 @@ pub fn escaped(bytes: impl AsRef<[u8]>) -> String {
     text
 }
 
+/// The same, but lines and tabs stay as they are.
+pub fn escaped_lines(bytes: &[u8]) -> String {
+    let is_kept = |byte: &u8| matches!(byte, b'\n' | b'\t');
+    let parts = bytes.split_inclusive(is_kept).map(|part| match part.split_last() {
+        Some((last, rest)) if is_kept(last) => format!("{}{}", escaped(rest), char::from(*last)),
+        _ => escaped(part),
+    });
+    parts.collect()
+}
+
 /// A command line that bash would split into the same words.
 pub fn command_line(words: &[Vec<u8>]) -> String {
     words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
@@ -78,6 +88,19 @@ pub fn size(bytes: u64) -> String {
     shown
 }
 
+/// Bytes, from such as `500M`, `1.5GB` or `64MiB`.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    let lower = text.trim().to_lowercase();
+    let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
+    let unit = unit.strip_suffix('b').unwrap_or(unit);
+    let (prefix, base) = unit.strip_suffix('i').map_or((unit, 1000.0), |prefix| (prefix, 1024.0));
+    let power = ["", "k", "m", "g", "t"].iter().position(|it| *it == prefix);
+    match (number.trim().parse::<f64>(), power) {
+        (Ok(number @ 0.0..), Some(power)) => Ok((number * f64::powi(base, power as i32)) as u64),
+        _ => Err("give a size such as 500M, 1.5G or 64MiB".into()),
+    }
+}
+
 /// Nanoseconds since 1970 in RFC 3339, in UTC and to the millisecond.
 pub fn time(nanoseconds: u64) -> String {
     humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_nanos(nanoseconds)).to_string()
@@ -112,6 +135,8 @@ mod tests {
     #[test]
     fn numbers_read_well_at_their_limits() {
         assert_eq!([999, 1000, 999_999].map(size), ["999 B", "1.0 kB", "1.0 MB"]);
+        assert_eq!(["7", "1.5 kB", "2MiB"].map(parse_size), [Ok(7), Ok(1500), Ok(2 << 20)]);
+        assert!(["", "-1", "1x", "M"].iter().all(|text| parse_size(text).is_err()));
         assert_eq!(short_time(u64::MAX), "2554-07-21 23:34:33");
         assert_eq!([5, 6].map(|limit| shortened("éééééé", limit)), ["éé...", "éééééé"]);
     }

@@ -2,15 +2,17 @@
 
 use retake_replay_runtime::protocol::{MAX_BATCH, run_header};
 use retake_trace_format::{Schedule, TraceError};
+use std::sync::Arc;
 
 /// Large enough to hide a round trip, and small enough for a socket's buffer.
 const BATCH: usize = 128 << 10;
 const _: () = assert!(BATCH + retake_trace_format::MAX_CHUNK + 8 <= MAX_BATCH);
 
+#[derive(Clone)]
 pub struct Feed<'a> {
     schedule: Schedule<'a>,
     /// The batch before the one that was sent last, that one, and the next.
-    batches: [Vec<u8>; 3],
+    batches: [Arc<Vec<u8>>; 3],
 }
 
 impl<'a> Feed<'a> {
@@ -27,7 +29,11 @@ impl<'a> Feed<'a> {
     }
 
     pub fn prepare(&mut self) -> Result<(), TraceError> {
-        let next = &mut self.batches[2];
+        // A checkpoint may still have the old one.
+        if Arc::get_mut(&mut self.batches[2]).is_none() {
+            self.batches[2] = Arc::default();
+        }
+        let next = Arc::make_mut(&mut self.batches[2]);
         next.clear();
         while next.len() < BATCH
             && let Some((task, frames)) = self.schedule.next_run()?

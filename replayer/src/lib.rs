@@ -3,11 +3,13 @@
 //! Spaces need nothing from each other, apart from a forked one's start, so they replay side by
 //! side. Only their output is put back in order.
 
+mod connection;
 mod divergence;
 mod feed;
 mod order;
 mod plan;
 mod process;
+pub mod timeline;
 mod worker;
 
 use retake_trace_format::cpu::{Feature, Features};
@@ -47,6 +49,8 @@ pub enum Error {
     Unsupported(String),
     #[error("cannot write the output: {0}")]
     Output(io::Error),
+    #[error("the recording has no moment {0}; `when` prints those that it has")]
+    NoMoment(timeline::Moment),
     #[error("{0}")]
     Failed(String),
 }

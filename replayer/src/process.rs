@@ -10,6 +10,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::sync::{Mutex, PoisonError};
 
 /// The runtime, in a file that has no name.
 pub struct Launcher(File);
@@ -30,8 +31,24 @@ impl Launcher {
     }
 
     pub fn launch(&self) -> Result<Process, Error> {
+        self.spawn(|_| {})
+    }
+
+    /// Without huge pages, each page fault takes one page, which is how checkpoints are costed.
+    pub fn launch_for_checkpoints(&self) -> Result<Process, Error> {
+        // SAFETY: `prctl` is safe after a fork, and this option touches no memory.
+        self.spawn(|command| unsafe {
+            command.pre_exec(|| {
+                libc::prctl(libc::PR_SET_THP_DISABLE, 1, 0, 0, 0);
+                Ok(())
+            });
+        })
+    }
+
+    fn spawn(&self, adjust: impl FnOnce(&mut Command)) -> Result<Process, Error> {
         let (ours, theirs) = socket_pair()?;
         let mut command = Command::new(format!("/proc/self/fd/{}", self.0.as_raw_fd()));
+        adjust(&mut command);
         command.arg0("retake-replay").env_clear().stdin(Stdio::from(theirs));
         let child = command.spawn().map_err(cannot_start)?;
         Ok(Process::new(child.id() as i32, ours))
@@ -49,16 +66,28 @@ pub struct Process {
     pid: i32,
     socket: BufReader<UnixStream>,
     report: Vec<u8>,
+    is_reaped_later: bool,
 }
 
 impl Process {
     fn new(pid: i32, socket: UnixStream) -> Self {
-        Self { pid, socket: BufReader::with_capacity(4 * MAX_REPORT, socket), report: Vec::new() }
+        Self {
+            pid,
+            socket: BufReader::with_capacity(4 * MAX_REPORT, socket),
+            report: Vec::new(),
+            is_reaped_later: false,
+        }
     }
 
     /// For a process that a runtime says it has forked. It must really be our child.
     pub fn adopt(pid: i32, socket: UnixStream) -> Option<Self> {
         (pid > 0 && wait(pid, libc::WNOHANG).is_some()).then(|| Self::new(pid, socket))
+    }
+
+    /// Dropping it will not wait while the kernel frees its memory.
+    pub fn reaped_later(mut self) -> Self {
+        self.is_reaped_later = true;
+        self
     }
 
     pub fn pid(&self) -> i32 {
@@ -135,7 +164,23 @@ fn wait(pid: i32, flags: i32) -> Option<libc::siginfo_t> {
 impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
-        // SAFETY: it takes no status.
-        unsafe { libc::waitpid(self.pid, std::ptr::null_mut(), 0) };
+        let mut dying = DYING.lock().unwrap_or_else(PoisonError::into_inner);
+        dying.retain(|pid| !reap(*pid, libc::WNOHANG));
+        if self.is_reaped_later {
+            dying.push(self.pid);
+        } else {
+            let others = std::mem::take(&mut *dying);
+            drop(dying);
+            others.into_iter().chain([self.pid]).for_each(|pid| _ = reap(pid, 0));
+        }
     }
+}
+
+/// Processes that have been killed, and not yet waited for.
+static DYING: Mutex<Vec<i32>> = Mutex::new(Vec::new());
+
+/// Returns whether the process is gone.
+fn reap(pid: i32, flags: i32) -> bool {
+    // SAFETY: it takes no status.
+    unsafe { libc::waitpid(pid, std::ptr::null_mut(), flags) != 0 }
 }

@@ -161,7 +161,7 @@ impl Task {
             Stop::NeedsThisProcessor => self.tie_to_processor(),
             Stop::Fault => self.processor_fault(),
             Stop::Unfetchable(place) => self.fetch_fault(place.address),
-            Stop::Arrived => unreachable!("a recording never steps"),
+            Stop::Arrived | Stop::Probe => unreachable!("a recording never steps"),
         }
         None
     }

@@ -28,16 +28,16 @@ impl Replay {
         digest: u32,
         approach: Approach,
     ) -> Result<(), Cause> {
+        if self.setup.is_debugged {
+            self.walk(target, approach)?;
+        }
         let mut now = self.machine.position();
         if now < target && self.setup.injection.is_some() {
             self.inject();
         }
         while now < target {
             let flavour = self.aim(now, target, approach);
-            if self.real_fs_base != self.machine.registers().fs_base {
-                self.real_fs_base = self.machine.registers().fs_base;
-                sys::set_fs_base(self.real_fs_base);
-            }
+            self.load_fs_base();
             // SAFETY: the machine and the fault handler are installed.
             let stop = unsafe { self.engine.run(self.machine, flavour) };
             now = self.machine.position();
@@ -53,6 +53,14 @@ impl Replay {
                 Err(Cause::Registers { digest: actual, call: self.call() })
             }
             _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub fn load_fs_base(&mut self) {
+        if self.real_fs_base != self.machine.registers().fs_base {
+            self.real_fs_base = self.machine.registers().fs_base;
+            sys::set_fs_base(self.real_fs_base);
         }
     }
 
@@ -82,9 +90,9 @@ impl Replay {
 
     /// Deals with a stop short of the target, if the recording could have had it without a record.
     #[inline(never)]
-    fn go_on_after(&mut self, stop: Stop, target: Position) -> Result<(), Cause> {
+    pub fn go_on_after(&mut self, stop: Stop, target: Position) -> Result<(), Cause> {
         match stop {
-            Stop::Poll | Stop::Arrived | Stop::Paused => Ok(()),
+            Stop::Poll | Stop::Arrived | Stop::Paused | Stop::Probe => Ok(()),
             Stop::Syscall => Err(Cause::Syscall(self.call())),
             Stop::Special | Stop::After => self.emulate(target),
             Stop::Fault => {

@@ -4,17 +4,21 @@ use crate::channel::{self, Channel};
 use crate::protocol::Report;
 use crate::replay::Replay;
 use crate::sandbox;
-use alloc::boxed::Box;
+
 use alloc::vec;
 use core::sync::atomic::{AtomicI32, AtomicU64, Ordering};
-use retake_runtime::layout::{CODE_CACHE, RESERVED, USER_END};
+use retake_runtime::context::SIEVES;
+use retake_runtime::layout::{CODE_CACHE, RESERVED, USER_END, page_up};
+use retake_runtime::probes::Sieves;
 use retake_runtime::signals::{self, Action, FAULTS, Faulted, Info, UserContext, bit};
 use retake_runtime::sys::{self, Text};
 use retake_runtime::{Engine, Machine};
-use retake_trace_format::Range;
+use retake_trace_format::{PAGE, Range};
 
 const STACK_SIZE: usize = 256 << 10;
 const SIGNAL_STACK_SIZE: usize = 64 << 10;
+
+const _: () = assert!(size_of::<Machine>() <= SIEVES as usize);
 
 static FAULT_SIGNAL: AtomicI32 = AtomicI32::new(0);
 static FAULT_ADDRESS: AtomicU64 = AtomicU64::new(0);
@@ -29,7 +33,13 @@ pub unsafe extern "C" fn start() -> ! {
 }
 
 extern "C" fn boot() -> ! {
-    let machine = Box::leak(Box::new(Machine::default()));
+    let room = vec![0u8; SIEVES as usize + size_of::<Sieves>() + PAGE as usize].leak();
+    let start = page_up(sys::output(room));
+    // SAFETY: the two lie apart in the leaked room, the machine is aligned, and sieves are bytes.
+    let (machine, sieves) = unsafe {
+        (start as *mut Machine).write(Machine::default());
+        (&mut *(start as *mut Machine), &mut *((start + u64::from(SIEVES)) as *mut Sieves))
+    };
     let signal_stack = vec![0u8; SIGNAL_STACK_SIZE].leak();
     // SAFETY: the runtime has left the kernel's stack, and uses no vDSO. The leaked memory has
     // no other use, and the handler is the runtime's.
@@ -51,7 +61,7 @@ extern "C" fn boot() -> ! {
             "the kernel refuses seccomp filters, which confine a replay",
         ));
     }
-    Replay::new(machine, channel).run()
+    Replay::new(machine, sieves, channel).run()
 }
 
 /// The signal and address of the fault with which guest code just stopped.

@@ -111,6 +111,14 @@ impl Channel {
         length
     }
 
+    pub fn receive_whole(&mut self) -> Vec<u8> {
+        let mut length = [0; 4];
+        self.receive_exactly(&mut length);
+        let mut message = vec![0; u32::from_le_bytes(length) as usize];
+        self.receive_exactly(&mut message);
+        message
+    }
+
     pub fn ask_for_descriptor(&mut self, report: &Report) -> Option<(u64, u64)> {
         self.send(report);
         let mut value = [0; 8];

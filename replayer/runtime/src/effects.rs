@@ -182,7 +182,7 @@ impl Replay {
     }
 
     #[cold]
-    fn force_write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Interruption> {
+    pub fn force_write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Interruption> {
         self.grow_stack(address);
         let range = Range::new(address, bytes.len() as u64);
         let pages = Range::between(page_down(address), page_up(range.end()));
@@ -212,8 +212,11 @@ impl Replay {
             GuestPages(from_file).map(mapping.protection, Some((fd, offset)))?;
         }
         GuestPages(Range::between(from_file.end(), range.end())).map(mapping.protection, None)?;
-        let view =
-            mapping.file.map(|_| FileView { identity: 0, origin: range.start, stale: false });
+        let view = mapping.file.map(|file| FileView {
+            identity: file.id.0.into(),
+            origin: range.start.wrapping_sub(file.offset),
+            stale: false,
+        });
         self.engine.map(range, Region::new(mapping, view));
         Ok(())
     }

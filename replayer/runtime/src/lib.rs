@@ -11,6 +11,7 @@ extern crate alloc;
 mod arrival;
 mod boot;
 mod channel;
+pub mod debug;
 mod effects;
 mod injection;
 pub mod protocol;

@@ -4,6 +4,7 @@
 //! that only answers [`Report`]s. Guest code can take the runtime over, so the supervisor must
 //! not trust what it reads.
 
+use crate::debug::messages::{News, Place};
 use retake_trace_format::record::{Call, Stream};
 use retake_trace_format::{FileId, Gpr, Position, SpaceId, Stamp, TaskId};
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,8 @@ pub struct Setup {
     /// The XCR0 that the guest was shown.
     pub components: u64,
     pub injection: Option<Injection>,
+    /// The runtime stops at the first moment, and then follows [`crate::debug::messages`].
+    pub is_debugged: bool,
 }
 
 /// A deliberate fault, for proving that divergences are noticed.
@@ -79,6 +82,10 @@ pub enum Report<'a> {
     Unsupported(&'a str),
     /// A fault of the runtime's own.
     Failed(&'a [u8]),
+    /// Some of the answer to a debugger's request.
+    Part(&'a [u8]),
+    Answered,
+    News(Place, #[serde(borrow)] News<'a>),
 }
 
 /// What the replay did instead of what was recorded.

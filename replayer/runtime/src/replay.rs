@@ -2,17 +2,19 @@
 
 use crate::arrival::Approach;
 use crate::channel::{self, Channel};
+use crate::debug::{Session, TaskNotes};
 use crate::protocol::{self, Cause, MAX_BATCH, MAX_OUTPUT, Report, Setup};
 use crate::sandbox;
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::vec;
 use alloc::vec::Vec;
+use retake_runtime::probes::Sieves;
 use retake_runtime::vectors::Vectors;
 use retake_runtime::{Engine, Machine, Policy, layout, sys};
 use retake_trace_format::cpu::Features;
 use retake_trace_format::record::{Event, EventKind, Record, Stream};
-use retake_trace_format::{FileId, Registers, SpaceId, Stamp, TaskId};
+use retake_trace_format::{FileId, Position, Registers, SpaceId, Stamp, TaskId};
 
 /// Why a batch was not applied to its end.
 pub enum Interruption {
@@ -30,11 +32,18 @@ impl From<Cause> for Interruption {
 }
 
 /// A task that is not the current one.
-struct Parked {
-    registers: Registers,
+pub struct Parked {
+    pub registers: Registers,
     tick: u64,
-    vectors: Vectors,
+    pub vectors: Vectors,
     staged: Vec<u8>,
+    pub notes: TaskNotes,
+}
+
+impl Parked {
+    pub fn position(&self) -> Position {
+        Position { tick: self.tick, pc: self.registers.pc }
+    }
 }
 
 pub struct Replay {
@@ -51,9 +60,10 @@ pub struct Replay {
     /// The counters are set to stop at some tick, and would poll too often for anything else.
     pub is_braking: bool,
     pub events: u64,
-    current: TaskId,
+    pub session: Session,
+    pub current: TaskId,
     has_exited: bool,
-    parked: BTreeMap<TaskId, Box<Parked>>,
+    pub parked: BTreeMap<TaskId, Box<Parked>>,
     reached: Stamp,
 }
 
@@ -64,7 +74,11 @@ fn receive_setup(channel: &mut Channel) -> Setup {
 }
 
 impl Replay {
-    pub fn new(machine: &'static mut Machine, mut channel: Channel) -> Self {
+    pub fn new(
+        machine: &'static mut Machine,
+        sieves: &'static mut Sieves,
+        mut channel: Channel,
+    ) -> Self {
         let policy = Policy {
             features: Features::ALL,
             this_processor: true,
@@ -85,6 +99,7 @@ impl Replay {
             real_fs_base: 0,
             is_braking: true,
             events: 0,
+            session: Session::new(sieves),
             current: setup.first_task,
             has_exited: false,
             parked: BTreeMap::new(),
@@ -94,10 +109,15 @@ impl Replay {
 
     pub fn run(&mut self) -> ! {
         let mut buffer = vec![0; MAX_BATCH];
+        if self.setup.is_debugged {
+            self.begin_session();
+        }
         loop {
             self.channel.send(&Report::More { reached: self.reached });
             let length = self.channel.receive(&mut buffer);
-            if length == 0 {
+            if length == 0 && self.setup.is_debugged {
+                self.stay_at_end();
+            } else if length == 0 {
                 self.channel.send(&Report::Finished);
                 self.channel.receive(&mut buffer);
             }
@@ -130,12 +150,12 @@ impl Replay {
         Ok(())
     }
 
-    fn park(&mut self, staged: Vec<u8>) -> Box<Parked> {
+    fn park(&mut self, staged: Vec<u8>, notes: TaskNotes) -> Box<Parked> {
         let (registers, tick) = (*self.machine.registers(), self.machine.position().tick);
-        Box::new(Parked { registers, tick, vectors: Vectors::capture(self.machine), staged })
+        Box::new(Parked { registers, tick, vectors: Vectors::capture(self.machine), staged, notes })
     }
 
-    fn switch_to(&mut self, task: TaskId) -> Result<(), Interruption> {
+    pub fn switch_to(&mut self, task: TaskId) -> Result<(), Interruption> {
         if task == self.current {
             return Ok(());
         }
@@ -144,8 +164,11 @@ impl Replay {
             .remove(&task)
             .ok_or(Interruption::Damaged("a task runs that does not exist"))?;
         let staged = core::mem::replace(&mut self.staged, next.staged);
+        let notes = core::mem::replace(&mut self.session.notes, next.notes);
+        let gained = self.machine.position().tick.wrapping_sub(next.tick);
+        self.session.other_ticks = self.session.other_ticks.wrapping_add(gained);
         if !core::mem::take(&mut self.has_exited) {
-            let parked = self.park(staged);
+            let parked = self.park(staged, notes);
             self.parked.insert(self.current, parked);
         }
         self.current = task;
@@ -159,12 +182,19 @@ impl Replay {
     fn apply(&mut self, record: &Record) -> Result<(), Interruption> {
         match *record {
             Record::Event(ref event) => self.event(event)?,
+            Record::Effect(ref effect) if self.setup.is_debugged => self.watched_effect(effect)?,
             Record::Effect(ref effect) => self.effect(effect)?,
-            Record::Release { at, digest, .. } => self.arrive(at, digest, Approach::Exact)?,
+            Record::Release { at, digest, .. } => {
+                self.arrive(at, digest, Approach::Exact)?;
+                self.pass_record();
+            }
             // The order of the batch has seen to it.
             Record::Acquire { .. } => {}
             Record::Waiting { at, digest, .. } => {
-                self.arrive(at, digest, Approach::UntilItLeaves)?
+                self.arrive(at, digest, Approach::UntilItLeaves)?;
+                if self.setup.is_debugged {
+                    self.before_event(None);
+                }
             }
             Record::Output { stamp, stream, length } => self.output(stamp, stream, length)?,
         }
@@ -185,6 +215,9 @@ impl Replay {
             _ => Approach::UntilItLeaves,
         };
         self.arrive(event.at, event.digest, approach)?;
+        if self.setup.is_debugged {
+            self.before_event(Some(event));
+        }
         self.reached = event.stamp;
         match event.kind {
             EventKind::Syscall { result, .. } => {
@@ -193,7 +226,8 @@ impl Replay {
             }
             EventKind::Start { .. } | EventKind::Enter { .. } | EventKind::Load => {}
             EventKind::Spawn { task, space } if space == self.setup.space => {
-                let parked = self.park(Vec::new());
+                let parked =
+                    Box::new(Parked { tick: 0, ..*self.park(Vec::new(), TaskNotes::default()) });
                 self.parked.insert(task, parked);
             }
             EventKind::Spawn { space, .. } => self.fork(space)?,
@@ -218,13 +252,18 @@ impl Replay {
 
     fn output(&mut self, stamp: Stamp, stream: Stream, length: u64) -> Result<(), Interruption> {
         self.reached = stamp;
-        let written = self
-            .staged
+        let staged = core::mem::take(&mut self.staged);
+        let written = staged
             .get(..length as usize)
             .ok_or(Interruption::Damaged("output was never staged"))?;
         for bytes in written.chunks(MAX_OUTPUT) {
-            self.channel.queue(&Report::Output { stamp, task: self.current, stream, bytes });
+            if self.setup.is_debugged {
+                self.tell_output(stream, bytes);
+            } else {
+                self.channel.queue(&Report::Output { stamp, task: self.current, stream, bytes });
+            }
         }
+        self.staged = staged;
         self.staged.clear();
         Ok(())
     }
@@ -235,8 +274,7 @@ impl Replay {
         else {
             return Ok(());
         };
-        // SAFETY: the child goes on with a copy of everything.
-        let child = unsafe { sys::call(libc::SYS_clone, [sandbox::FORK_FLAGS]) };
+        let child = self.fork_onto(socket);
         if child != 0 {
             channel::close(socket);
             if child < 0 {
@@ -247,11 +285,24 @@ impl Replay {
             self.channel.send(&Report::Forked(child as i32));
             return Ok(());
         }
-        sandbox::die_with_supervisor();
-        self.channel.switch_to(socket);
+
         self.setup = receive_setup(&mut self.channel);
         (self.current, self.events) = (self.setup.first_task, 0);
         self.parked.clear();
+        if self.setup.is_debugged {
+            self.begin_session();
+        }
         Err(Interruption::Forked)
+    }
+
+    /// Returns what `fork` does. The child talks over `socket`.
+    pub fn fork_onto(&mut self, socket: u64) -> i64 {
+        // SAFETY: the child goes on with a copy of everything.
+        let child = unsafe { sys::call(libc::SYS_clone, [sandbox::FORK_FLAGS]) };
+        if child == 0 {
+            sandbox::die_with_supervisor();
+            self.channel.switch_to(socket);
+        }
+        child
     }
 }

@@ -162,7 +162,11 @@ impl Trace {
     /// Opens a snapshot for reading.
     pub fn open_file(&self, id: FileId) -> Result<File, TraceError> {
         let file = self.file(id).ok_or_else(|| self.undefined(format!("file {id}")))?;
-        layout::open(&self.folder.join(layout::snapshot_name(file.hash)))
+        layout::open(&self.snapshot_path(file))
+    }
+
+    pub fn snapshot_path(&self, file: &index::File) -> PathBuf {
+        self.folder.join(layout::snapshot_name(file.hash))
     }
 
     pub fn notices(&self) -> &[Notice] {

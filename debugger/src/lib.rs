@@ -1,0 +1,176 @@
+//! One debugger, for every front end. It returns plain data, and prints nothing.
+
+mod calls;
+pub mod culprit;
+mod images;
+mod link_map;
+
+use retake_replayer::timeline::{Direction, Moment, Motion, Settings, Stop, TaskState, Timeline};
+use retake_trace_format::index::{Origin, Task};
+use retake_trace_format::{Process, Range, SpaceId, TaskId, Trace};
+
+pub use calls::CallEnd;
+pub use images::Image;
+pub use link_map::Library;
+pub use retake_replayer::{Error, timeline};
+
+/// The kernel keeps this many bytes of a thread's name.
+const MAX_NAME: usize = 15;
+
+/// Where a debugger stands when it opens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Start {
+    /// The first instruction after the process's last exec, or else after its fork.
+    #[default]
+    Beginning,
+    End,
+    Moment(Moment),
+}
+
+#[derive(Clone, Debug)]
+pub struct Thread {
+    pub task: Task,
+    pub name: Vec<u8>,
+    /// When it takes its next step.
+    pub next: Moment,
+}
+
+pub struct Debugger<'a> {
+    trace: &'a Trace,
+    process: &'a Process,
+    settings: Settings,
+    pub timeline: Timeline<'a>,
+    images: images::Cache,
+}
+
+/// The task with which a process began its last program.
+fn first_task<'a>(trace: &'a Trace, process: &Process, space: Option<SpaceId>) -> &'a Task {
+    let mut tasks = process.tasks.iter().filter_map(|task| trace.task(*task));
+    let space = space.or(tasks.clone().next_back().map(|task| task.space));
+    tasks
+        .find(|task| Some(task.space) == space)
+        .expect("a process has a task in each of its spaces")
+}
+
+pub fn process_of_moment(trace: &Trace, moment: Moment) -> Result<&Process, Error> {
+    trace.process_of(moment.task).ok_or(Error::NoMoment(moment))
+}
+
+impl<'a> Debugger<'a> {
+    /// A moment says itself which process it is in.
+    pub fn open(
+        trace: &'a Trace,
+        process: &'a Process,
+        start: Start,
+        settings: Settings,
+    ) -> Result<(Self, Stop), Error> {
+        let (process, space) = match start {
+            Start::Moment(moment) => {
+                (process_of_moment(trace, moment)?, trace.task(moment.task).map(|it| it.space))
+            }
+            _ => (process, None),
+        };
+        let timeline = Timeline::open(trace, first_task(trace, process, space).space, &settings)?;
+        let mut debugger =
+            Self { trace, process, settings, timeline, images: images::Cache::default() };
+        let stop = match start {
+            Start::Beginning => debugger.restart()?,
+            Start::End => debugger.timeline.go_to_end()?,
+            Start::Moment(moment) => debugger.timeline.go_to(moment)?,
+        };
+        Ok((debugger, stop))
+    }
+
+    pub fn trace(&self) -> &'a Trace {
+        self.trace
+    }
+
+    pub fn process(&self) -> &'a Process {
+        self.process
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Goes to the process's first moment in this address space.
+    pub fn restart(&mut self) -> Result<Stop, Error> {
+        let (task, beginning) = (
+            first_task(self.trace, self.process, Some(self.timeline.space())).id,
+            self.timeline.beginning(),
+        );
+        if task == beginning.moment.task {
+            self.timeline.go_to_place(beginning)
+        } else {
+            self.timeline.go_to_start_of(task)
+        }
+    }
+
+    pub fn go(&mut self, motion: Motion, direction: Direction) -> Result<Stop, Error> {
+        self.timeline.go(motion, direction)
+    }
+
+    /// Whether going there needs no other address space.
+    pub fn has_moment(&self, moment: Moment) -> bool {
+        self.trace.task(moment.task).is_some_and(|task| task.space == self.timeline.space())
+    }
+
+    /// The path of the program, as it was given to exec.
+    pub fn program(&self) -> &'a [u8] {
+        program_of(self.trace, self.timeline.space())
+    }
+
+    pub fn threads(&mut self) -> Result<Vec<Thread>, Error> {
+        let inherited = self.program().rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+        let inherited = &inherited[..inherited.len().min(MAX_NAME)];
+        let tasks = self.timeline.view().tasks()?;
+        let threads = tasks.into_iter().filter_map(|next| {
+            let name = self.timeline.journal().name(next.task, self.timeline.place());
+            Some(Thread {
+                task: *self.trace.task(next.task)?,
+                name: name.unwrap_or(inherited).into(),
+                next,
+            })
+        });
+        Ok(threads.collect())
+    }
+
+    pub fn state(&mut self, task: TaskId) -> Result<TaskState, Error> {
+        let state = self.timeline.view().state(task)?;
+        state.ok_or_else(|| Error::Failed("that thread does not exist at this moment".into()))
+    }
+
+    /// Up to the first byte that cannot be read.
+    pub fn read(&mut self, address: u64, length: u64) -> Result<Vec<u8>, Error> {
+        self.timeline.view().read(Range::new(address, length))
+    }
+
+    pub fn read_word(&mut self, address: u64) -> Result<Option<u64>, Error> {
+        Ok(self.read(address, 8)?.try_into().ok().map(u64::from_le_bytes))
+    }
+
+    pub fn auxiliary_value(&self, key: u64) -> Option<u64> {
+        self.timeline.auxiliary_vector().iter().find(|(it, _)| *it == key).map(|(_, value)| *value)
+    }
+
+    /// Whether the process went on in another program after this one.
+    pub fn ends_in_exec(&self) -> bool {
+        first_task(self.trace, self.process, None).space != self.timeline.space()
+    }
+}
+
+/// The path that was given to the exec from which `space` descends.
+pub fn program_of(trace: &Trace, mut space: SpaceId) -> &[u8] {
+    loop {
+        match trace.space(space).map(|space| &space.origin) {
+            Some(Origin::Exec { executable, .. }) => return executable,
+            Some(Origin::Fork { parent }) => space = *parent,
+            None => return b"",
+        }
+    }
+}
+
+/// The last program that `process` ran.
+pub fn last_program<'a>(trace: &'a Trace, process: &Process) -> &'a [u8] {
+    program_of(trace, first_task(trace, process, None).space)
+}

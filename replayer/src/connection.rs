@@ -1,0 +1,124 @@
+//! What every supervisor of a replay process does for it: feed it, hand it files, and explain
+//! its end.
+
+use crate::feed::Feed;
+use crate::process::{Process, socket_pair};
+use crate::{Divergence, Error, Injection};
+use retake_replay_runtime::protocol::{Report, Setup};
+use retake_trace_format::{FileId, SpaceId, Trace, TraceError};
+use std::io;
+use std::os::fd::AsFd;
+
+/// Why a conversation stopped early.
+pub enum Trouble {
+    Error(Error),
+    /// The space's log makes no sense.
+    Damaged(String),
+    /// The process is gone, or talks nonsense.
+    Socket,
+}
+
+impl<E: Into<Error>> From<E> for Trouble {
+    fn from(error: E) -> Self {
+        Self::Error(error.into())
+    }
+}
+
+pub fn lost(_: io::Error) -> Trouble {
+    Trouble::Socket
+}
+
+/// What a report means when the supervisor has no other use for it.
+pub fn unexpected(report: Report, feed: &Feed) -> Trouble {
+    match report {
+        Report::Diverged { offset, at, cause } => {
+            Divergence::new(feed.recent(), offset as usize, at, cause)
+                .map_or(Trouble::Socket, |divergence| Error::Diverged(Box::new(divergence)).into())
+        }
+        Report::Damaged(problem) => Trouble::Damaged(problem.into()),
+        Report::Unsupported(problem) => Error::Unsupported(problem.into()).into(),
+        Report::Failed(text) => {
+            let text = String::from_utf8_lossy(text);
+            Error::Failed(format!("internal error in a replay process: {text}")).into()
+        }
+        _ => Trouble::Socket,
+    }
+}
+
+pub struct Connection<'a> {
+    pub trace: &'a Trace,
+    pub space: SpaceId,
+    pub process: Process,
+    pub feed: Feed<'a>,
+}
+
+impl<'a> Connection<'a> {
+    /// Sets `process` to replay `space` from its start.
+    pub fn begin(
+        trace: &'a Trace,
+        space: SpaceId,
+        process: Process,
+        injection: Option<Injection>,
+        is_debugged: bool,
+    ) -> Result<Self, Error> {
+        let mut connection =
+            Self { trace, space, process, feed: Feed::new(trace.schedule(space)?)? };
+        let setup = Setup {
+            space,
+            first_task: trace.space(space).expect("it has a schedule").first_task,
+            components: trace.header().features.xsave_components(),
+            injection,
+            is_debugged,
+        };
+        // If this fails, the process has left a last report that says why.
+        let _ = connection
+            .process
+            .send(postcard::to_slice(&setup, &mut [0; 128]).expect("a setup is short"));
+        Ok(connection)
+    }
+
+    pub fn explain(&self, trouble: Trouble) -> Error {
+        let damaged =
+            |problem: &str| TraceError::damaged(&self.trace.log_path(self.space), problem).into();
+        match trouble {
+            Trouble::Error(error) => error,
+            Trouble::Damaged(problem) => damaged(&problem),
+            Trouble::Socket => match self.process.fatal_signal() {
+                Some(libc::SIGSYS) => damaged("the replayed code tried to leave its sandbox"),
+                Some(libc::SIGKILL) => {
+                    Error::Failed("a replay process was killed, perhaps for want of memory".into())
+                }
+                Some(signal) => Error::Failed(format!("a replay process died of signal {signal}")),
+                None => Error::Failed("a replay process ended without a word".into()),
+            },
+        }
+    }
+
+    pub fn send_batch(&mut self) -> Result<(), Trouble> {
+        self.process.send(self.feed.advance()).map_err(lost)?;
+        Ok(self.feed.prepare()?)
+    }
+
+    pub fn send_file(&mut self, id: FileId) -> Result<(), Trouble> {
+        let missing = || Trouble::Damaged("it maps a file that the index lacks".into());
+        let length = self.trace.file(id).ok_or_else(missing)?.length;
+        self.process.send_descriptor(Some(self.trace.open_file(id)?.as_fd()), length).map_err(lost)
+    }
+
+    /// One of two answers to [`Report::Fork`].
+    pub fn decline_child(&mut self) -> Result<(), Trouble> {
+        self.process.send_descriptor(None, 0).map_err(lost)
+    }
+
+    pub fn make_child(&mut self) -> Result<Process, Trouble> {
+        let (ours, theirs) = socket_pair()?;
+        self.process.send_descriptor(Some(theirs.as_fd()), 0).map_err(lost)?;
+        loop {
+            match self.process.receive().map_err(lost)? {
+                Report::Forked(pid) => return Process::adopt(pid, ours).ok_or(Trouble::Socket),
+                Report::Reached(_) => {}
+                report => return Err(unexpected(report, &self.feed)),
+            }
+        }
+    }
+}

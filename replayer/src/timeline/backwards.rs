@@ -1,0 +1,142 @@
+//! Motions backwards: find out where to stop by running forwards from earlier, and then go there.
+
+use super::{Errand, Hit, Moment, Place, Stop, StopCause, Timeline};
+use crate::Error;
+use retake_replay_runtime::debug::messages::{Reason, Run, Step};
+use retake_trace_format::{Position, Range, TaskId};
+
+/// How far back one trail reaches. Further steps along it need no search.
+const TRAIL_TICKS: u64 = 128;
+
+/// How a search backwards ended.
+enum Found<T> {
+    It(T),
+    Nothing,
+    /// Everything from here on had been searched.
+    InterruptedAt(Place),
+}
+
+impl Timeline<'_> {
+    pub(super) fn continue_backwards(&mut self) -> Result<Stop, Error> {
+        let beginning = self.beginning();
+        match self.last_hits_since(beginning)? {
+            Found::It(hits) => self.stop_at(hits[0].place, StopCause::Trapped, &hits),
+            Found::Nothing => self.stop_at(beginning, StopCause::Beginning, &[]),
+            Found::InterruptedAt(place) => self.stop_at(place, StopCause::Interrupted, &[]),
+        }
+    }
+
+    pub(super) fn step_backwards(&mut self, task: TaskId) -> Result<Stop, Error> {
+        let stay = |cause| Stop { cause, task, traps: Vec::new() };
+        let position = self.next_moment_of(task)?.position;
+        let previous = match self.position_before(task, position)? {
+            Found::It(place) => Place { moment: Moment { events: 0, ..place.moment }, ..place },
+            Found::Nothing => return Ok(stay(StopCause::Beginning)),
+            Found::InterruptedAt(_) => return Ok(stay(StopCause::Interrupted)),
+        };
+        let (replica, Reason::Arrived) = self.reach(previous.moment, Some(previous.work))? else {
+            return Ok(stay(StopCause::Interrupted));
+        };
+        let (previous, traps) = (replica.place(), &self.driver.traps);
+        let others_ran = previous.records != self.place().records;
+        if !traps.watchpoints.is_empty() || (others_ran && !traps.breakpoints.is_empty()) {
+            let hits = match self.last_hits(previous, true)? {
+                Found::It(hits) => hits,
+                Found::Nothing => Vec::new(),
+                Found::InterruptedAt(_) => return Ok(stay(StopCause::Interrupted)),
+            };
+            match hits.first().map(|hit| hit.place) {
+                Some(place) if place.moment.task != task => {
+                    return self.stop_at(place, StopCause::Trapped, &hits);
+                }
+                Some(place) if place != previous => {
+                    return self.stop_at(place, StopCause::Arrived, &hits);
+                }
+                _ => {}
+            }
+            self.settle_at(replica);
+            return Ok(self.stop(StopCause::Arrived, &hits));
+        }
+        self.settle_at(replica);
+        Ok(self.stop(StopCause::Arrived, &[]))
+    }
+
+    fn stop_at(&mut self, place: Place, cause: StopCause, hits: &[Hit]) -> Result<Stop, Error> {
+        let stop = self.go_to_place(place)?;
+        Ok(if stop.cause == StopCause::Arrived { self.stop(cause, hits) } else { stop })
+    }
+
+    fn last_hits_since(&mut self, floor: Place) -> Result<Found<Vec<Hit>>, Error> {
+        let traps = &self.driver.traps;
+        let has_none =
+            traps.breakpoints.is_empty() && traps.watchpoints.is_empty() && traps.signals == 0;
+        if has_none { Ok(Found::Nothing) } else { self.last_hits(floor, false) }
+    }
+
+    /// The hits of the last step that had any, from `floor` to just before the current place.
+    fn last_hits(&mut self, floor: Place, ignores_signals: bool) -> Result<Found<Vec<Hit>>, Error> {
+        let (mut end, mut aim) = (self.place(), Some(self.place().work));
+        while floor < end {
+            let mut replica = self.driver.checkpoints.latest(|place| place < end).fork()?;
+            let start = replica.place();
+            let run = Run {
+                until: Some(end.moment),
+                collects: true,
+                includes_start: true,
+                ignores_signals,
+                ..Run::default()
+            };
+            let errand = Errand { run, aim: aim.take(), is_armed: true, echoes: false };
+            let stopped = self.driver.drive(&mut replica, &mut [&mut self.current], errand)?;
+            match stopped.hits.first() {
+                _ if stopped.reason == Reason::Paused => return Ok(Found::InterruptedAt(end)),
+                Some(hit) if hit.place >= floor => return Ok(Found::It(stopped.hits)),
+                Some(_) => break,
+                None if self.is_interrupted() => return Ok(Found::InterruptedAt(start)),
+                None => end = start,
+            }
+        }
+        Ok(Found::Nothing)
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.driver.interrupt.load(std::sync::atomic::Ordering::Relaxed)
+    }
+
+    /// A place at which `task` stood last before it came to `position`.
+    fn position_before(&mut self, task: TaskId, position: Position) -> Result<Found<Place>, Error> {
+        let look_up = |trail: &[Place]| {
+            let index = trail
+                .iter()
+                .position(|it| (it.moment.task, it.moment.position) == (task, position));
+            index?.checked_sub(1).map(|index| trail[index])
+        };
+        if let Some(place) = look_up(&self.trail) {
+            return Ok(Found::It(place));
+        }
+        // Nothing can lie between this and `position`.
+        let from = match position.pc {
+            0 => Position { tick: position.tick.saturating_sub(1), pc: u64::MAX },
+            pc => Position { pc: pc - 1, ..position },
+        };
+        let mut replica = self
+            .driver
+            .checkpoints
+            .latest_before(Moment { task, position: from, events: u32::MAX })?
+            .fork()?;
+        let run = Run {
+            step: Some(Step { task, from, within: Range::default(), is_eager: true }),
+            trail: Some((task, position.tick.saturating_sub(TRAIL_TICKS))),
+            ..Run::default()
+        };
+        let errand = Errand { run, aim: Some(self.place().work), ..Errand::default() };
+        let stopped = self.driver.drive(&mut replica, &mut [&mut self.current], errand)?;
+        if stopped.reason == Reason::Paused {
+            return Ok(Found::InterruptedAt(self.place()));
+        }
+        self.trail = stopped.trail;
+        self.trail.push(Place { moment: Moment { task, position, events: 0 }, ..stopped.place });
+        self.trail.dedup_by_key(|place| place.moment.position);
+        Ok(look_up(&self.trail).map_or(Found::Nothing, Found::It))
+    }
+}

@@ -1,0 +1,515 @@
+//! Free movement through the replay of one address space.
+//!
+//! Time is one total order, so going backwards is copying an earlier checkpoint and running it
+//! forwards. A replay process dies with the thread that opened its timeline.
+
+mod backwards;
+mod checkpoints;
+mod footprint;
+mod journal;
+mod replica;
+
+use crate::Error;
+use crate::process::Launcher;
+use checkpoints::Checkpoints;
+use replica::SLICE_CYCLES;
+use retake_replay_runtime::debug::messages::{News, Reason, Run, Step, Stopped};
+use retake_trace_format::index::Origin;
+use retake_trace_format::record::Stream;
+use retake_trace_format::{Gpr, Range, SpaceId, TaskId, Trace, TraceError};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+pub use journal::{Journal, Printed};
+pub use replica::{Replica, Scratch};
+pub use retake_replay_runtime::debug::condition::{Binary, Op};
+pub use retake_replay_runtime::debug::messages::{
+    Breakpoint, Hit, MappedRange, Moment, Place, Strayed, TaskState, Trap, Traps, WatchKind,
+    Watchpoint,
+};
+
+pub const DEFAULT_BUDGET: u64 = 2_000_000_000;
+/// The kernel allows this much for the pointers to arguments and variables, at most.
+const MAX_INITIAL_STACK: u64 = 8 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The bytes that checkpoints may take, beyond one copy of the program.
+    pub budget: u64,
+    /// Setting it ends a motion. Whoever starts the next one clears it.
+    pub interrupt: Arc<AtomicBool>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { budget: DEFAULT_BUDGET, interrupt: Arc::default() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Forward,
+    Backward,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Motion {
+    Continue,
+    /// One instruction of this task. Other tasks run in between as they did.
+    Step(TaskId),
+    /// Forwards, this ends as soon as the instruction has run, though another task may be next.
+    StepAlone(TaskId),
+    /// Forwards, steps until the task's pc leaves the range. Unlike the others, it stops for signals.
+    StepWithin(TaskId, Range),
+}
+
+#[derive(Clone, Debug)]
+pub struct Stop {
+    pub cause: StopCause,
+    /// The task that the stop is about. It may not be the one that runs next.
+    pub task: TaskId,
+    pub traps: Vec<Trap>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StopCause {
+    /// The motion is complete. It may have hit traps with its last step.
+    Arrived,
+    Trapped,
+    Interrupted,
+    /// The task that was stepped has ended.
+    TaskEnded,
+    /// Of the recording, or of the task that was stepped.
+    Beginning,
+    End,
+}
+
+/// Takes what the program prints during a motion forwards.
+pub type Echo<'a> = Box<dyn FnMut(Stream, &[u8]) + 'a>;
+
+/// What a replica is run for.
+#[derive(Clone, Copy, Default)]
+struct Errand {
+    run: Run,
+    /// About where it will end, in work, so that checkpoints can be left close by.
+    aim: Option<u64>,
+    is_armed: bool,
+    echoes: bool,
+}
+
+/// All that running a replica needs, apart from the replica.
+struct Driver<'a> {
+    trace: &'a Trace,
+    space: SpaceId,
+    /// The process whose end is the space's. A vfork child is only a guest.
+    pid: u32,
+    checkpoints: Checkpoints<'a>,
+    journal: Journal,
+    traps: Rc<Traps>,
+    interrupt: Arc<AtomicBool>,
+    echo: Option<Echo<'a>>,
+    has_checked_end: bool,
+}
+
+pub struct Timeline<'a> {
+    driver: Driver<'a>,
+    current: Replica<'a>,
+    scratch: Option<Scratch<'a>>,
+    /// The task that the latest stop was about. Its breakpoint here does not count again.
+    focus: TaskId,
+    has_reported_signal: bool,
+    /// Consecutive positions of one task, for stepping it back.
+    trail: Vec<Place>,
+    auxiliary_vector: Vec<(u64, u64)>,
+}
+
+impl<'a> Driver<'a> {
+    fn is_at_end(&self, stopped: &Stopped) -> bool {
+        let pid = self.trace.task(stopped.place.moment.task).map(|task| task.pid);
+        stopped.reason == Reason::End || (stopped.is_dying && pid == Some(self.pid))
+    }
+
+    /// Runs slice after slice. [`Reason::Paused`] means that it was interrupted.
+    fn drive(
+        &mut self,
+        replica: &mut Replica<'a>,
+        waiting: &mut [&mut Replica<'a>],
+        errand: Errand,
+    ) -> Result<Stopped, Error> {
+        replica.arm(&if errand.is_armed { Rc::clone(&self.traps) } else { Rc::default() })?;
+        let (mut run, mut hits, mut trail) = (errand.run, Vec::new(), Vec::new());
+        run.cycles = Some(SLICE_CYCLES);
+        loop {
+            if self.is_at_end(&replica.stopped) && run.until != Some(replica.place().moment) {
+                return Ok(Stopped { reason: Reason::End, hits, trail, ..replica.stopped });
+            }
+            let (from, started) = (replica.place(), Instant::now());
+            run.work_limit = errand.aim.and_then(|aim| self.checkpoints.next_pause(from, aim));
+            let mut stopped = replica.run(run, &mut |place, news| {
+                if let (Some(echo), News::Printed { stream, bytes, .. }, true) =
+                    (&mut self.echo, news, errand.echoes)
+                {
+                    echo(stream, bytes);
+                }
+                self.journal.note(self.trace, self.space, place, news);
+            })?;
+            self.checkpoints.note_pace(from, stopped.place, started.elapsed().as_secs_f64());
+            run.includes_start = false;
+            trail.append(&mut stopped.trail);
+            if !stopped.hits.is_empty() {
+                hits = std::mem::take(&mut stopped.hits);
+            }
+            if self.is_at_end(&stopped) {
+                self.check_end(replica)?;
+            } else if stopped.reason == Reason::Paused || errand.aim.is_none() {
+                self.checkpoints.offer(replica, errand.aim)?;
+                self.checkpoints.fit_budget(replica, waiting, &self.interrupt);
+            }
+            if !matches!(stopped.reason, Reason::Paused | Reason::Dying) {
+                return Ok(Stopped { hits, trail, ..stopped });
+            } else if self.interrupt.load(Ordering::Relaxed) {
+                return Ok(Stopped { reason: Reason::Paused, hits, trail, ..stopped });
+            }
+        }
+    }
+
+    /// The timeline ends before the last step, whose record has the digest of all memory. A copy
+    /// takes that step, so that a divergence cannot go unnoticed here either.
+    fn check_end(&mut self, replica: &mut Replica<'a>) -> Result<(), Error> {
+        if !std::mem::replace(&mut self.has_checked_end, true) {
+            let mut copy = self.checkpoints.copy(replica)?;
+            copy.arm(&Rc::default())?;
+            while copy.stopped.reason != Reason::End {
+                copy.run(Run::default(), &mut |_, _| {})?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read_auxiliary_vector(start: &mut Replica) -> Result<Vec<(u64, u64)>, Error> {
+    let top = start.state(start.place().moment.task)?.map_or(0, |state| state.registers[Gpr::Rsp]);
+    let stack = start.read(Range::new(top, MAX_INITIAL_STACK))?;
+    let words: Vec<_> = stack.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
+    // The count of arguments, then two lists that each end with zero.
+    let rest = words.get(1..).and_then(|words| words.splitn(3, |word| *word == 0).nth(2));
+    let pairs = rest.unwrap_or_default().as_chunks().0.iter().map(|&[key, value]| (key, value));
+    Ok(pairs.take_while(|(key, _)| *key != libc::AT_NULL).collect())
+}
+
+impl<'a> Timeline<'a> {
+    /// Stands at the space's first moment. A forked space needs its ancestors replayed up to there.
+    pub fn open(trace: &'a Trace, space: SpaceId, settings: &Settings) -> Result<Self, Error> {
+        crate::check_processor(trace)?;
+        let parent = |space: &SpaceId| match trace.space(*space)?.origin {
+            Origin::Fork { parent } => Some(parent),
+            Origin::Exec { .. } => None,
+        };
+        let mut lineage: Vec<_> = std::iter::successors(Some(space), parent).collect();
+        let root = lineage.pop().expect("it holds the space itself");
+        let mut beginning =
+            Replica::begin(trace, root, Launcher::new()?.launch_for_checkpoints()?)?;
+        let auxiliary_vector = read_auxiliary_vector(&mut beginning)?;
+        while let Some(child) = lineage.pop() {
+            beginning = beginning.descend(child)?;
+        }
+        let focus = beginning.place().moment.task;
+        let unknown = || TraceError::damaged(&trace.log_path(space), "its first task is unknown");
+        let pid = trace.task(focus).ok_or_else(unknown)?.pid;
+        let current = beginning.fork()?;
+        let driver = Driver {
+            trace,
+            space,
+            pid,
+            checkpoints: Checkpoints::new(beginning, settings.budget),
+            journal: Journal::default(),
+            traps: Rc::default(),
+            interrupt: Arc::clone(&settings.interrupt),
+            echo: None,
+            has_checked_end: false,
+        };
+        Ok(Self {
+            driver,
+            current,
+            scratch: None,
+            focus,
+            has_reported_signal: false,
+            trail: Vec::new(),
+            auxiliary_vector,
+        })
+    }
+
+    pub fn space(&self) -> SpaceId {
+        self.driver.space
+    }
+
+    pub fn place(&self) -> Place {
+        self.current.place()
+    }
+
+    pub fn beginning(&self) -> Place {
+        self.driver.checkpoints.beginning()
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        self.driver.is_at_end(&self.current.stopped)
+    }
+
+    /// The signal that the next step delivers.
+    pub fn pending_signal(&self) -> Option<i32> {
+        self.current.stopped.signal
+    }
+
+    /// How long replaying up to a place took, the first time.
+    pub fn seconds_to(&self, place: Place) -> f64 {
+        self.driver.checkpoints.seconds(place.work)
+    }
+
+    pub fn checkpoints(&self) -> usize {
+        self.driver.checkpoints.count()
+    }
+
+    pub fn journal(&self) -> &Journal {
+        &self.driver.journal
+    }
+
+    /// What the kernel told the program at its exec.
+    pub fn auxiliary_vector(&self) -> &[(u64, u64)] {
+        &self.auxiliary_vector
+    }
+
+    /// Returns the one before.
+    pub fn set_echo(&mut self, echo: Option<Echo<'a>>) -> Option<Echo<'a>> {
+        std::mem::replace(&mut self.driver.echo, echo)
+    }
+
+    pub fn set_traps(&mut self, traps: Traps) {
+        self.driver.traps = Rc::new(traps);
+    }
+
+    /// The program as the user should see it, with their changes.
+    pub fn view(&mut self) -> &mut Replica<'a> {
+        self.scratch.as_mut().map_or(&mut self.current, |scratch| &mut scratch.0)
+    }
+
+    /// Without the user's changes.
+    pub fn recorded_state(&mut self, task: TaskId) -> Result<Option<TaskState>, Error> {
+        self.current.state(task)
+    }
+
+    pub fn has_scratch(&self) -> bool {
+        self.scratch.is_some()
+    }
+
+    /// A copy of the current moment, which the next motion throws away.
+    pub fn scratch(&mut self) -> Result<&mut Scratch<'a>, Error> {
+        let scratch = match self.scratch.take() {
+            Some(scratch) => scratch,
+            None => Scratch(self.driver.checkpoints.copy(&mut self.current)?),
+        };
+        Ok(self.scratch.insert(scratch))
+    }
+
+    /// Lets `explore` move about in silence, with no traps but its own, and then comes back.
+    pub fn excursion<T, E: From<Error>>(
+        &mut self,
+        explore: impl FnOnce(&mut Self) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let copy = self.driver.checkpoints.copy(&mut self.current)?;
+        let home = (std::mem::replace(&mut self.current, copy), self.scratch.take());
+        let (traps, echo) = (std::mem::take(&mut self.driver.traps), self.driver.echo.take());
+        let reported = (self.focus, self.has_reported_signal);
+        let result = explore(self);
+        (self.current, self.scratch) = home;
+        (self.driver.traps, self.driver.echo) = (traps, echo);
+        (self.focus, self.has_reported_signal) = reported;
+        result
+    }
+
+    pub fn go(&mut self, motion: Motion, direction: Direction) -> Result<Stop, Error> {
+        self.scratch = None;
+        let stop = match (direction, motion) {
+            (Direction::Forward, _) => self.go_forward(motion)?,
+            (Direction::Backward, Motion::Continue) => self.continue_backwards()?,
+            (_, Motion::Step(task) | Motion::StepAlone(task) | Motion::StepWithin(task, _)) => {
+                self.step_backwards(task)?
+            }
+        };
+        self.has_reported_signal |= stop.traps.iter().any(|trap| matches!(trap, Trap::Signal(_)));
+        self.focus = stop.task;
+        Ok(stop)
+    }
+
+    fn stop(&self, cause: StopCause, hits: &[Hit]) -> Stop {
+        let task = hits.first().map_or(self.place(), |hit| hit.place).moment.task;
+        let traps = hits.iter().filter(|hit| hit.place.moment.task == task).map(|hit| hit.trap);
+        Stop { cause, task, traps: traps.collect() }
+    }
+
+    fn go_forward(&mut self, motion: Motion) -> Result<Stop, Error> {
+        let (origin, traps) = (self.place(), Rc::clone(&self.driver.traps));
+        // A single step goes into a handler, so that a step back undoes it.
+        let is_single = matches!(motion, Motion::Step(_) | Motion::StepAlone(_));
+        let unreported = self.pending_signal().filter(|_| !self.has_reported_signal);
+        if let Some(signal) =
+            unreported.filter(|it| self.is_at_end() || (!is_single && traps.has_signal(*it)))
+        {
+            return Ok(
+                self.stop(StopCause::Trapped, &[Hit { trap: Trap::Signal(signal), place: origin }])
+            );
+        }
+        let step = match motion {
+            Motion::Continue => None,
+            Motion::Step(task) | Motion::StepAlone(task) => Some((task, Range::default())),
+            Motion::StepWithin(task, within) => Some((task, within)),
+        };
+        let step = step.map(|(task, within)| {
+            let is_eager = matches!(motion, Motion::StepAlone(_));
+            self.next_moment_of(task).map(|from| Step {
+                task,
+                from: from.position,
+                within,
+                is_eager,
+            })
+        });
+        let includes_start = self.focus != origin.moment.task;
+        let run = Run {
+            step: step.transpose()?,
+            includes_start,
+            ignores_signals: is_single,
+            ..Run::default()
+        };
+        let errand = Errand { run, aim: None, is_armed: true, echoes: true };
+        let mut stopped = match self.driver.drive(&mut self.current, &mut [], errand) {
+            Ok(stopped) => stopped,
+            Err(error) => {
+                // The replica is gone, but the last place that it came to can be reached again.
+                let last = self.place();
+                let earlier = self.driver.checkpoints.latest(|place| place <= last).fork()?;
+                self.current = earlier;
+                self.go_to_place(last)?;
+                return Err(error);
+            }
+        };
+        self.has_reported_signal &= stopped.place == origin;
+        // A signal waits its turn, as it comes after whatever else is here.
+        if stopped.hits.iter().any(|hit| !matches!(hit.trap, Trap::Signal(_))) {
+            stopped.hits.retain(|hit| !matches!(hit.trap, Trap::Signal(_)));
+        }
+        let cause = match stopped.reason {
+            Reason::Arrived => StopCause::Arrived,
+            _ if !stopped.hits.is_empty() => StopCause::Trapped,
+            Reason::Missed => StopCause::TaskEnded,
+            Reason::End if stopped.signal.is_some() && !self.has_reported_signal => {
+                return self.go_forward(motion);
+            }
+            Reason::End => StopCause::End,
+            _ => StopCause::Interrupted,
+        };
+        let Some(step) = run.step.filter(|_| cause == StopCause::Arrived) else {
+            return Ok(self.stop(cause, &stopped.hits));
+        };
+        // Another task's breakpoint is hit again when that task goes on. Its watchpoint is not.
+        stopped.hits.retain(|hit| hit.place != stopped.place || hit.place.moment.task == step.task);
+        Ok(match self.stop(cause, &stopped.hits) {
+            stop if stop.traps.is_empty() => Stop { task: step.task, ..stop },
+            stop if stop.task != step.task => Stop { cause: StopCause::Trapped, ..stop },
+            stop => stop,
+        })
+    }
+
+    fn next_moment_of(&mut self, task: TaskId) -> Result<Moment, Error> {
+        if self.place().moment.task == task {
+            return Ok(self.place().moment);
+        }
+        let found = self.current.tasks()?.into_iter().find(|moment| moment.task == task);
+        found.ok_or_else(|| Error::Failed("that thread does not exist at this moment".into()))
+    }
+
+    /// Runs a copy of the nearest earlier replica to `moment`.
+    fn reach(&mut self, moment: Moment, aim: Option<u64>) -> Result<(Replica<'a>, Reason), Error> {
+        let checkpoint = self.driver.checkpoints.latest_before(moment)?;
+        let mut replica =
+            if checkpoint.place() < self.current.place() && self.current.precedes(moment)? {
+                self.driver.checkpoints.copy(&mut self.current)?
+            } else {
+                checkpoint.fork()?
+            };
+        let errand =
+            Errand { run: Run { until: Some(moment), ..Run::default() }, aim, ..Errand::default() };
+        let reason = self.driver.drive(&mut replica, &mut [&mut self.current], errand)?.reason;
+        Ok((replica, reason))
+    }
+
+    fn settle_at(&mut self, replica: Replica<'a>) {
+        (self.focus, self.has_reported_signal) = (replica.place().moment.task, false);
+        (self.current, self.scratch) = (replica, None);
+    }
+
+    fn jump(&mut self, moment: Moment, aim: Option<u64>) -> Result<Stop, Error> {
+        let unknown = || Error::NoMoment(moment);
+        self.driver
+            .trace
+            .task(moment.task)
+            .filter(|task| task.space == self.space())
+            .ok_or_else(unknown)?;
+        match self.reach(moment, aim)? {
+            (replica, Reason::Arrived) => self.settle_at(replica),
+            (_, Reason::Paused) => {
+                return Ok(Stop { task: self.focus, ..self.stop(StopCause::Interrupted, &[]) });
+            }
+            _ => return Err(unknown()),
+        }
+        Ok(self.stop(StopCause::Arrived, &[]))
+    }
+
+    /// If it fails or is interrupted, nothing moves.
+    pub fn go_to(&mut self, moment: Moment) -> Result<Stop, Error> {
+        self.jump(moment, None)
+    }
+
+    pub fn go_to_place(&mut self, place: Place) -> Result<Stop, Error> {
+        self.jump(place.moment, Some(place.work))
+    }
+
+    /// Goes to the first moment of a task of this space.
+    pub fn go_to_start_of(&mut self, task: TaskId) -> Result<Stop, Error> {
+        let from = Default::default();
+        let step = Step { task, from, within: Range::default(), is_eager: false };
+        let replica = self
+            .driver
+            .checkpoints
+            .latest_before(Moment { task, position: from, events: 0 })?
+            .fork()?;
+        self.travel(replica, Run { step: Some(step), ..Run::default() })
+    }
+
+    /// A fatal signal there counts as reported.
+    pub fn go_to_end(&mut self) -> Result<Stop, Error> {
+        let last = self.driver.checkpoints.latest(|_| true);
+        let replica = match last.place() < self.current.place() {
+            true => self.driver.checkpoints.copy(&mut self.current)?,
+            false => last.fork()?,
+        };
+        let mut stop = self.travel(replica, Run::default())?;
+        if let Some(signal) = self.pending_signal().filter(|_| stop.cause == StopCause::End) {
+            self.has_reported_signal = true;
+            stop.traps.push(Trap::Signal(signal));
+        }
+        Ok(stop)
+    }
+
+    fn travel(&mut self, mut replica: Replica<'a>, run: Run) -> Result<Stop, Error> {
+        let errand = Errand { run, ..Errand::default() };
+        let cause = match self.driver.drive(&mut replica, &mut [&mut self.current], errand)?.reason
+        {
+            Reason::Paused => StopCause::Interrupted,
+            Reason::End => StopCause::End,
+            _ => StopCause::Arrived,
+        };
+        self.settle_at(replica);
+        Ok(self.stop(cause, &[]))
+    }
+}
