@@ -186,14 +186,25 @@ def describe_machine() -> str:
     return f"{next(models, 'unknown processor')}, {cores} cores, Linux {os.uname().release}"
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+def new_parser(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "--bin",
         type=Path,
         default=ROOT / "target/release",
         help="the folder that holds record and replay (default: target/release)",
     )
+    return parser
+
+
+def check_binaries(parser: argparse.ArgumentParser, folder: Path) -> None:
+    for name in ("record", "replay"):
+        if not os.access(folder / name, os.X_OK):
+            parser.error(f"{folder} has no {name}; run `cargo build --release` or pass --bin")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = new_parser(__doc__)
     parser.add_argument("--runs", type=int, default=5, help="rounds after the warm-up (default: 5)")
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)} (default: all)")
     arguments = parser.parse_args()
@@ -202,9 +213,7 @@ def parse_arguments() -> argparse.Namespace:
     for name in arguments.workloads:
         if name not in WORKLOADS:
             parser.error(f"no workload is called {name!r}; choose from {', '.join(WORKLOADS)}")
-    for name in ("record", "replay"):
-        if not os.access(arguments.bin / name, os.X_OK):
-            parser.error(f"{arguments.bin} has no {name}; run `cargo build --release` or pass --bin")
+    check_binaries(parser, arguments.bin)
     return arguments
 
 

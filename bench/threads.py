@@ -14,9 +14,9 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from run import ROOT, TESTPROGS, Bench, Command, Failure, compile_c, describe_machine, tool
+from run import ROOT, TESTPROGS, Bench, Command, Failure
+from run import check_binaries, compile_c, describe_machine, new_parser, tool
 
 MODES = ("serial", "parallel", "auto")
 # What "in step with the work" allows: the cost of a thread, at four times as many threads.
@@ -128,13 +128,7 @@ def table_row(rounds: Sequence[Figure]) -> str:
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--bin",
-        type=Path,
-        default=ROOT / "target/release",
-        help="the folder that holds record and replay (default: target/release)",
-    )
+    parser = new_parser(__doc__)
     parser.add_argument("--runs", type=int, help="rounds (default: 5, or 3 with --quick)")
     parser.add_argument("--quick", action="store_true", help="do less work, in about a minute")
     arguments = parser.parse_args()
@@ -144,9 +138,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--runs must be at least 1")
     if len(os.sched_getaffinity(0)) < 2:
         parser.error("this benchmark needs two cores")
-    for name in ("record", "replay"):
-        if not os.access(arguments.bin / name, os.X_OK):
-            parser.error(f"{arguments.bin} has no {name}; run `cargo build --release` or pass --bin")
+    check_binaries(parser, arguments.bin)
     return arguments
 
 
