@@ -5,6 +5,7 @@
 
 mod backwards;
 mod checkpoints;
+mod driver;
 mod footprint;
 mod journal;
 mod replica;
@@ -12,15 +13,14 @@ mod replica;
 use crate::Error;
 use crate::process::Launcher;
 use checkpoints::Checkpoints;
-use replica::SLICE_CYCLES;
-use retake_replay_runtime::debug::messages::{News, Reason, Run, Step, Stopped};
+use driver::{Driver, Errand};
+use retake_replay_runtime::debug::messages::{Reason, Run, Step};
 use retake_trace_format::index::Origin;
 use retake_trace_format::record::Stream;
 use retake_trace_format::{Gpr, Range, SpaceId, TaskId, Trace, TraceError};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::sync::atomic::AtomicBool;
 
 pub use journal::{Journal, Printed};
 pub use replica::{Replica, Scratch};
@@ -89,30 +89,6 @@ pub enum StopCause {
 /// Takes what the program prints during a motion forwards.
 pub type Echo<'a> = Box<dyn FnMut(Stream, &[u8]) + 'a>;
 
-/// What a replica is run for.
-#[derive(Clone, Copy, Default)]
-struct Errand {
-    run: Run,
-    /// About where it will end, in work, so that checkpoints can be left close by.
-    aim: Option<u64>,
-    is_armed: bool,
-    echoes: bool,
-}
-
-/// All that running a replica needs, apart from the replica.
-struct Driver<'a> {
-    trace: &'a Trace,
-    space: SpaceId,
-    /// The process whose end is the space's. A vfork child is only a guest.
-    pid: u32,
-    checkpoints: Checkpoints<'a>,
-    journal: Journal,
-    traps: Rc<Traps>,
-    interrupt: Arc<AtomicBool>,
-    echo: Option<Echo<'a>>,
-    has_checked_end: bool,
-}
-
 pub struct Timeline<'a> {
     driver: Driver<'a>,
     current: Replica<'a>,
@@ -123,70 +99,6 @@ pub struct Timeline<'a> {
     /// Consecutive positions of one task, for stepping it back.
     trail: Vec<Place>,
     auxiliary_vector: Vec<(u64, u64)>,
-}
-
-impl<'a> Driver<'a> {
-    fn is_at_end(&self, stopped: &Stopped) -> bool {
-        let pid = self.trace.task(stopped.place.moment.task).map(|task| task.pid);
-        stopped.reason == Reason::End || (stopped.is_dying && pid == Some(self.pid))
-    }
-
-    /// Runs slice after slice. [`Reason::Paused`] means that it was interrupted.
-    fn drive(
-        &mut self,
-        replica: &mut Replica<'a>,
-        waiting: &mut [&mut Replica<'a>],
-        errand: Errand,
-    ) -> Result<Stopped, Error> {
-        replica.arm(&if errand.is_armed { Rc::clone(&self.traps) } else { Rc::default() })?;
-        let (mut run, mut hits, mut trail) = (errand.run, Vec::new(), Vec::new());
-        run.cycles = Some(SLICE_CYCLES);
-        loop {
-            if self.is_at_end(&replica.stopped) && run.until != Some(replica.place().moment) {
-                return Ok(Stopped { reason: Reason::End, hits, trail, ..replica.stopped });
-            }
-            let (from, started) = (replica.place(), Instant::now());
-            run.work_limit = errand.aim.and_then(|aim| self.checkpoints.next_pause(from, aim));
-            let mut stopped = replica.run(run, &mut |place, news| {
-                if let (Some(echo), News::Printed { stream, bytes, .. }, true) =
-                    (&mut self.echo, news, errand.echoes)
-                {
-                    echo(stream, bytes);
-                }
-                self.journal.note(self.trace, self.space, place, news);
-            })?;
-            self.checkpoints.note_pace(from, stopped.place, started.elapsed().as_secs_f64());
-            run.includes_start = false;
-            trail.append(&mut stopped.trail);
-            if !stopped.hits.is_empty() {
-                hits = std::mem::take(&mut stopped.hits);
-            }
-            if self.is_at_end(&stopped) {
-                self.check_end(replica)?;
-            } else if stopped.reason == Reason::Paused || errand.aim.is_none() {
-                self.checkpoints.offer(replica, errand.aim)?;
-                self.checkpoints.fit_budget(replica, waiting, &self.interrupt);
-            }
-            if !matches!(stopped.reason, Reason::Paused | Reason::Dying) {
-                return Ok(Stopped { hits, trail, ..stopped });
-            } else if self.interrupt.load(Ordering::Relaxed) {
-                return Ok(Stopped { reason: Reason::Paused, hits, trail, ..stopped });
-            }
-        }
-    }
-
-    /// The timeline ends before the last step, whose record has the digest of all memory. A copy
-    /// takes that step, so that a divergence cannot go unnoticed here either.
-    fn check_end(&mut self, replica: &mut Replica<'a>) -> Result<(), Error> {
-        if !std::mem::replace(&mut self.has_checked_end, true) {
-            let mut copy = self.checkpoints.copy(replica)?;
-            copy.arm(&Rc::default())?;
-            while copy.stopped.reason != Reason::End {
-                copy.run(Run::default(), &mut |_, _| {})?;
-            }
-        }
-        Ok(())
-    }
 }
 
 fn read_auxiliary_vector(start: &mut Replica) -> Result<Vec<(u64, u64)>, Error> {
