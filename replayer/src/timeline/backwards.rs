@@ -1,6 +1,6 @@
 //! Motions backwards: find out where to stop by running forwards from earlier, and then go there.
 
-use super::{Errand, Hit, Moment, Place, Stop, StopCause, Timeline};
+use super::{Breakpoint, Errand, Hit, Moment, Place, Stop, StopCause, Timeline};
 use crate::Error;
 use retake_replay_runtime::debug::messages::{Reason, Run, Step};
 use retake_trace_format::{Position, Range, TaskId};
@@ -39,7 +39,9 @@ impl Timeline<'_> {
         };
         let (previous, traps) = (replica.place(), &self.driver.traps);
         let others_ran = previous.records != self.place().records;
-        if !traps.watchpoints.is_empty() || (others_ran && !traps.breakpoints.is_empty()) {
+        let may_hit =
+            |it: &Breakpoint| others_ran || it.range.contains(previous.moment.position.pc);
+        if !traps.watchpoints.is_empty() || traps.breakpoints.iter().any(may_hit) {
             let hits = match self.last_hits(previous, true)? {
                 Found::It(hits) => hits,
                 Found::Nothing => Vec::new(),

@@ -2,7 +2,7 @@
 
 use super::checkpoints::Checkpoints;
 use super::replica::SLICE_CYCLES;
-use super::{Echo, Journal, Replica, Traps};
+use super::{Echo, Hit, Journal, Replica, Traps};
 use crate::Error;
 use retake_replay_runtime::debug::messages::{News, Reason, Run, Stopped};
 use retake_trace_format::{SpaceId, Trace};
@@ -38,7 +38,7 @@ pub struct Driver<'a> {
 impl<'a> Driver<'a> {
     pub fn is_at_end(&self, stopped: &Stopped) -> bool {
         let pid = self.trace.task(stopped.place.moment.task).map(|task| task.pid);
-        stopped.reason == Reason::End || (stopped.is_dying && pid == Some(self.pid))
+        stopped.is_last || (stopped.is_dying && pid == Some(self.pid))
     }
 
     /// Runs slice after slice. [`Reason::Paused`] means that it was interrupted.
@@ -68,8 +68,10 @@ impl<'a> Driver<'a> {
             self.checkpoints.note_pace(from, stopped.place, started.elapsed().as_secs_f64());
             run.includes_start = false;
             trail.append(&mut stopped.trail);
-            if !stopped.hits.is_empty() {
-                hits = std::mem::take(&mut stopped.hits);
+            if let Some(latest) = stopped.hits.first() {
+                // A slice can end between a step's breakpoints and its watchpoints.
+                hits.retain(|hit: &Hit| hit.place == latest.place);
+                hits.append(&mut stopped.hits);
             }
             if self.is_at_end(&stopped) {
                 self.check_end(replica)?;
@@ -91,7 +93,7 @@ impl<'a> Driver<'a> {
         if !std::mem::replace(&mut self.has_checked_end, true) {
             let mut copy = self.checkpoints.copy(replica)?;
             copy.arm(&Rc::default())?;
-            while copy.stopped.reason != Reason::End {
+            while !copy.stopped.is_last {
                 copy.run(Run::default(), &mut |_, _| {})?;
             }
         }

@@ -14,7 +14,7 @@ use crate::Error;
 use crate::process::Launcher;
 use checkpoints::Checkpoints;
 use driver::{Driver, Errand};
-use retake_replay_runtime::debug::messages::{Reason, Run, Step};
+use retake_replay_runtime::debug::messages::{Reason, Run, Step, Stopped};
 use retake_trace_format::index::Origin;
 use retake_trace_format::record::Stream;
 use retake_trace_format::{Gpr, Range, SpaceId, TaskId, Trace, TraceError};
@@ -264,10 +264,11 @@ impl<'a> Timeline<'a> {
         let (origin, traps) = (self.place(), Rc::clone(&self.driver.traps));
         // A single step goes into a handler, so that a step back undoes it.
         let is_single = matches!(motion, Motion::Step(_) | Motion::StepAlone(_));
+        let includes_start = self.focus != origin.moment.task;
         let unreported = self.pending_signal().filter(|_| !self.has_reported_signal);
-        if let Some(signal) =
-            unreported.filter(|it| self.is_at_end() || (!is_single && traps.has_signal(*it)))
-        {
+        // A run that includes its start finds the signal itself, after any breakpoint.
+        let is_due = |signal| !is_single && !includes_start && traps.has_signal(signal);
+        if let Some(signal) = unreported.filter(|it| self.is_at_end() || is_due(*it)) {
             return Ok(
                 self.stop(StopCause::Trapped, &[Hit { trap: Trap::Signal(signal), place: origin }])
             );
@@ -286,25 +287,14 @@ impl<'a> Timeline<'a> {
                 is_eager,
             })
         });
-        let includes_start = self.focus != origin.moment.task;
+
         let run = Run {
             step: step.transpose()?,
             includes_start,
             ignores_signals: is_single,
             ..Run::default()
         };
-        let errand = Errand { run, aim: None, is_armed: true, echoes: true };
-        let mut stopped = match self.driver.drive(&mut self.current, &mut [], errand) {
-            Ok(stopped) => stopped,
-            Err(error) => {
-                // The replica is gone, but the last place that it came to can be reached again.
-                let last = self.place();
-                let earlier = self.driver.checkpoints.latest(|place| place <= last).fork()?;
-                self.current = earlier;
-                self.go_to_place(last)?;
-                return Err(error);
-            }
-        };
+        let mut stopped = self.run_on(Errand { run, aim: None, is_armed: true, echoes: true })?;
         self.has_reported_signal &= stopped.place == origin;
         // A signal waits its turn, as it comes after whatever else is here.
         if stopped.hits.iter().any(|hit| !matches!(hit.trap, Trap::Signal(_))) {
@@ -330,6 +320,26 @@ impl<'a> Timeline<'a> {
             stop if stop.task != step.task => Stop { cause: StopCause::Trapped, ..stop },
             stop => stop,
         })
+    }
+
+    fn run_on(&mut self, errand: Errand) -> Result<Stopped, Error> {
+        let outcome = self.driver.drive(&mut self.current, &mut [], errand);
+        if outcome.is_err() {
+            // The replica is gone, but the last place that it came to can be reached again.
+            let last = self.place();
+            self.current = self.driver.checkpoints.latest(|place| place <= last).fork()?;
+            self.go_to_place(last)?;
+        }
+        outcome
+    }
+
+    /// Goes to the very next moment, whichever task's it is, and heeds no trap.
+    pub fn advance(&mut self) -> Result<Stop, Error> {
+        let run = Run { is_one_step: true, ..Run::default() };
+        let has_moved = self.run_on(Errand { run, ..Errand::default() })?.reason != Reason::End;
+        (self.focus, self.scratch) = (self.place().moment.task, None);
+        self.has_reported_signal &= !has_moved;
+        Ok(self.stop(if has_moved { StopCause::Arrived } else { StopCause::End }, &[]))
     }
 
     fn next_moment_of(&mut self, task: TaskId) -> Result<Moment, Error> {

@@ -181,6 +181,10 @@ impl Shape {
             Self::Test(_) if bits > 1 => self,
             _ => match self.as_value()? {
                 _ if !matches!(bits, 8 | 16 | 32) => return None,
+                // A narrower load could succeed where the condition's own fails.
+                (Source::Relative(..) | Source::Absolute(_), size, _) if bits / 8 < size => {
+                    return None;
+                }
                 (source, size, _) if bits / 8 <= size => Self::Value(source, bits / 8, is_signed),
                 (_, _, was_signed) if is_signed || !was_signed => self,
                 _ => return None,
@@ -212,8 +216,13 @@ impl Shape {
 /// A comparison that holds whenever the condition does, if the condition is one, or begins with
 /// one and `&&`.
 pub fn filter(condition: &[Op]) -> Option<Filter> {
+    // What cannot be evaluated counts as true, so the filter must fail wherever the condition would.
+    let only = |stack: &[Shape]| if let [shape] = stack { shape.as_test() } else { None };
     let mut stack: Vec<Shape> = Vec::new();
     for (index, op) in condition.iter().enumerate() {
+        if stack.len() == MAX_DEPTH || 2 * condition.len() >= MAX_STEPS {
+            return None;
+        }
         let shape = match *op {
             Op::Constant(value) => Shape::Constant(value),
             Op::Register(register) => Shape::Sum(register, 0),
@@ -240,7 +249,7 @@ pub fn filter(condition: &[Op]) -> Option<Filter> {
                 continue;
             }
             Op::JumpIf(target) => {
-                let test = stack.pop()?.as_test()?;
+                let test = only(&stack)?;
                 let if_taken = gives_zero(condition, target.into()).then(|| negated(test));
                 return if_taken.or(gives_zero(condition, index + 1).then_some(test));
             }
@@ -248,7 +257,7 @@ pub fn filter(condition: &[Op]) -> Option<Filter> {
         };
         stack.push(shape);
     }
-    stack.pop()?.as_test()
+    only(&stack)
 }
 
 fn negated(filter: Filter) -> Filter {

@@ -138,6 +138,8 @@ pub struct Run {
     /// Traps at this moment itself are not looked at.
     pub until: Option<Moment>,
     pub step: Option<Step>,
+    /// Arrives after one step, whichever task takes it.
+    pub is_one_step: bool,
     /// Runs past hits, and keeps the last.
     pub collects: bool,
     /// Looks at the traps of the moment at which it starts, even if that has been done.
@@ -170,6 +172,8 @@ pub struct Stopped {
     pub signal: Option<i32>,
     /// The next step ends the task's process.
     pub is_dying: bool,
+    /// The log has no further step.
+    pub is_last: bool,
     pub trail: Vec<Place>,
 }
 

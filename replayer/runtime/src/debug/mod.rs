@@ -15,8 +15,9 @@ use alloc::boxed::Box;
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use messages::{Hit, Moment, News, Place, Reason, Run, Stopped, Trap};
+use retake_runtime::memory;
 use retake_runtime::probes::Sieves;
-use retake_trace_format::record::{Effect, Event, EventKind, Stream};
+use retake_trace_format::record::{Call, Effect, Event, EventKind, Stream};
 use retake_trace_format::{Position, Range, TaskId};
 use traps::{Armed, Touch};
 
@@ -32,6 +33,8 @@ pub struct TaskNotes {
     /// It has stood here between two iterations of a `rep` instruction.
     repeating_at: Option<Position>,
     signal: Option<Box<[u8]>>,
+    /// The task that its current system call has made.
+    offspring: Option<TaskId>,
 }
 
 impl TaskNotes {
@@ -73,6 +76,17 @@ impl Next {
     fn is_fatal(self) -> bool {
         matches!(self, Self::Exit | Self::Signal { is_fatal: true, .. })
     }
+}
+
+/// Whether the call returns only when its child has left the address space.
+fn is_vfork(call: &Call) -> bool {
+    let mut flags = call.arguments[0].to_le_bytes();
+    let has_flags = match i64::from(call.number) {
+        libc::SYS_vfork => return true,
+        libc::SYS_clone3 => memory::read(call.arguments[0], &mut flags).is_ok(),
+        number => number == libc::SYS_clone,
+    };
+    has_flags && u64::from_le_bytes(flags) & libc::CLONE_VFORK as u64 != 0
 }
 
 fn cycles() -> u64 {
@@ -154,7 +168,8 @@ impl Replay {
             let (hits, trail) =
                 (core::mem::take(&mut session.hits), core::mem::take(&mut session.trail));
             let signal = if let Next::Signal { number, .. } = next { Some(number) } else { None };
-            self.answer(&Stopped { place, reason, hits, signal, is_dying: next.is_fatal(), trail });
+            let (is_dying, is_last) = (next.is_fatal(), next == Next::Nothing);
+            self.answer(&Stopped { place, reason, hits, signal, is_dying, is_last, trail });
             let run = self.serve();
             let session = &mut self.session;
             session.run = run;
@@ -179,7 +194,7 @@ impl Replay {
         };
         let wanted = run.until.map(|goal| goal.task).or(run.step.map(|step| step.task));
 
-        Some(if self.has_stepped(here) {
+        Some(if self.has_stepped(here) || (run.is_one_step && is_new) {
             Reason::Arrived
         } else if !run.collects && !self.session.hits.is_empty() {
             Reason::Hit
@@ -249,8 +264,16 @@ impl Replay {
             Some(EventKind::Exit { .. } | EventKind::Signal { fatal: true, .. }) => {
                 self.session.ended.insert(self.current);
             }
-            Some(EventKind::Spawn { task, .. }) => self.tell(News::Spawned(task)),
-            Some(EventKind::Syscall { call, result }) => self.follow_names(&call, result),
+            Some(EventKind::Spawn { task, .. }) => {
+                self.session.notes.offspring = Some(task);
+                self.tell(News::Spawned(task));
+            }
+            Some(EventKind::Syscall { call, result }) => {
+                // A child that leaves by exec has no event for that in this log.
+                let child = self.session.notes.offspring.take().filter(|_| is_vfork(&call));
+                self.session.ended.extend(child);
+                self.follow_names(&call, result);
+            }
             _ => {}
         }
     }

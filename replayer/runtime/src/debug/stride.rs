@@ -54,7 +54,8 @@ impl Replay {
 
     fn is_stepping(&self, now: Position) -> bool {
         let run = &self.session.run;
-        run.step.is_some_and(|step| step.task == self.current && step.from.tick <= now.tick)
+        run.is_one_step
+            || run.step.is_some_and(|step| step.task == self.current && step.from.tick <= now.tick)
             || run.trail.is_some_and(|(task, tick)| task == self.current && tick <= now.tick)
     }
 
