@@ -18,4 +18,5 @@ mod resources;
 mod sharing;
 mod store;
 mod terminal;
+mod timeline;
 mod unsupported;
