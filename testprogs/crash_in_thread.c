@@ -10,11 +10,20 @@ static void *divide_by_zero(void *unused)
     return (void *)(getpid() / zero);
 }
 
+static pthread_barrier_t all_run;
+
+static void *announce_and(void *body)
+{
+    pthread_barrier_wait(&all_run);
+    return ((void *(*)(void *))body)(NULL);
+}
+
 int main(void)
 {
     handle(SIGFPE, do_nothing, 0);
-    start_thread(spin_forever, NULL);
-    start_thread(sleep_forever, NULL);
-    join_thread(start_thread(divide_by_zero, NULL));
+    pthread_barrier_init(&all_run, NULL, 3);
+    start_thread(announce_and, spin_forever);
+    start_thread(announce_and, sleep_forever);
+    join_thread(start_thread(announce_and, divide_by_zero));
     return 1;
 }
