@@ -76,9 +76,9 @@ fn admit(address: u64, length: usize, writes: bool) -> Result<(), Inaccessible> 
         return Err(Inaccessible);
     }
     // SAFETY: the word holds an `Observer`, or zero, which is how `None` is represented.
-    if let Some(observer) =
-        unsafe { core::mem::transmute::<usize, Option<Observer>>(OBSERVER.load(Ordering::Relaxed)) }
-    {
+    let observer: Option<Observer> =
+        unsafe { core::mem::transmute(OBSERVER.load(Ordering::Relaxed)) };
+    if let Some(observer) = observer {
         observer(range, writes);
     }
     Ok(())
