@@ -7,6 +7,7 @@ mod harness;
 mod crafted;
 mod damage;
 mod descendants;
+mod gdb;
 mod injection;
 mod inspect;
 mod oracle;

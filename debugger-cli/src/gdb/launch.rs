@@ -5,6 +5,7 @@
 //! sends no interrupt, as during a `monitor` command.
 
 use super::files::Sysroot;
+use super::monitor::Hook;
 use super::server::Server;
 use super::wire::{self, Sending};
 use crate::opening::Opening;
@@ -25,12 +26,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, thread};
 
-/// gdb does not expect a `monitor` command to move the program.
 const SCRIPT: &str = "\
 set remotetimeout 1000000
-define hookpost-monitor
-  with trace-commands off -- pipe maintenance flush register-cache | cat >/dev/null
-end
 define when
   monitor when
 end
@@ -141,7 +138,9 @@ fn serve(opening: &Opening, mut to_parent: PipeWriter) -> Result<(), Failure> {
     let executable = executable.map_err(|error| run::failure(&trace, error))?;
     let executable = executable.and_then(|it| sysroot.path_of(&it.file.path)).unwrap_or_default();
     let cannot_prepare = failed("prepare for gdb; try a shorter $TMPDIR");
-    fs::write(folder.path().join("commands"), SCRIPT).map_err(&cannot_prepare)?;
+    let hook = Hook(folder.path().join("moved"));
+    fs::write(folder.path().join("commands"), hook.definition() + SCRIPT)
+        .map_err(&cannot_prepare)?;
     let listener = UnixListener::bind(folder.path().join("socket")).map_err(&cannot_prepare)?;
     let news = [folder.path(), &executable].map(|path| path.as_os_str().as_bytes()).join(&0);
     to_parent.write_all(&news).map_err(&cannot_prepare)?;
@@ -150,7 +149,7 @@ fn serve(opening: &Opening, mut to_parent: PipeWriter) -> Result<(), Failure> {
     let (client, _) = listener.accept().map_err(&cannot_prepare)?;
     let incoming = wire::receive(client.try_clone().map_err(&cannot_prepare)?, interrupt);
     let mut server = Server::new(&mut debugger, stop, Sending::new(client), Some(sysroot));
-    server.linked = linked;
+    (server.linked, server.hook) = (linked, Some(hook));
     server.serve(&incoming);
     Ok(())
 }

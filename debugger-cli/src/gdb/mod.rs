@@ -3,6 +3,7 @@
 mod bytecode;
 mod files;
 pub mod launch;
+mod monitor;
 mod motion;
 mod queries;
 mod registers;

@@ -6,17 +6,27 @@ use super::wire::{hex, numbers, unhex};
 use super::{bytecode, signals};
 use crate::{opening, text};
 use retake_debugger::timeline::{
-    Breakpoint, Direction, Motion, Op, Stop, StopCause, Trap, Traps, WatchKind, Watchpoint,
+    Breakpoint, Direction, Motion, Op, Place, Stop, StopCause, Trap, Traps, WatchKind, Watchpoint,
 };
 use retake_debugger::{CallEnd, Error};
 use retake_trace_format::{Gpr, Range, TaskId};
 use std::collections::BTreeMap;
 
+/// gdb's own numbers for SIGTRAP and for SIGPRIO, which Linux lacks.
+const TRAP: u8 = 5;
+const UNNOTICED: u8 = 44;
 /// By the type that `Z` gives them, which is also their id.
 const SOFTWARE: u32 = 0;
 const HARDWARE: u32 = 1;
 const WATCHES: [(&str, WatchKind); 3] =
     [("watch", WatchKind::Change), ("rwatch", WatchKind::Read), ("awatch", WatchKind::Access)];
+
+/// A stop of which gdb hears when it resumes in the same direction.
+pub struct Held {
+    stop: Stop,
+    place: Place,
+    direction: Direction,
+}
 
 pub struct Points {
     /// By type, address and length. Any of the conditions stops the program.
@@ -79,7 +89,7 @@ impl Server<'_, '_> {
 
     /// The packets that take their thread from `Hc`.
     pub(super) fn resume_plainly(&mut self, command: &str, rest: &str) -> Result<Reply, Refusal> {
-        let step = Motion::Step(self.resumed.unwrap_or(self.selected));
+        let step = self.resumed.map_or(Motion::Step(self.selected), Motion::StepAlone);
         match (command, rest) {
             ("b", "c") => self.resume(Motion::Continue, Direction::Backward),
             ("b", "s") => self.resume(step, Direction::Backward),
@@ -123,21 +133,55 @@ impl Server<'_, '_> {
         timeline.set_traps(self.points.traps());
         timeline
             .set_echo(Some(Box::new(move |_, bytes| sending.console(&text::escaped_lines(bytes)))));
-        match self.debugger.go(motion, direction) {
-            Ok(stop) => {
-                if stop.cause == StopCause::End {
-                    self.sending.console(&opening::describe_end(self.debugger));
-                }
-                self.settle(stop);
-                self.stop_reply(false)
-            }
-            Err(error) => {
-                self.sending.console(&(self.explain(error) + "\n"));
-                let task = self.debugger.timeline.place().moment.task;
-                self.settle(Stop { cause: StopCause::TaskEnded, task, traps: Vec::new() });
-                self.stop_reply(false)
-            }
+        let stop = self.go(motion, direction).unwrap_or_else(|error| {
+            self.sending.console(&(self.explain(error) + "\n"));
+            let task = self.debugger.timeline.place().moment.task;
+            Stop { cause: StopCause::TaskEnded, task, traps: Vec::new() }
+        });
+        if stop.cause == StopCause::End {
+            self.sending.console(&opening::describe_end(self.debugger));
         }
+        self.settle(stop);
+        match motion {
+            Motion::StepAlone(task) if task != self.last_stop.task => self.hold(task, direction),
+            _ => self.stop_reply(false),
+        }
+    }
+
+    fn go(&mut self, motion: Motion, direction: Direction) -> Result<Stop, Error> {
+        if let Some(held) = self.held.take().filter(|held| held.direction == direction)
+            && !matches!(motion, Motion::StepAlone(task) if task != held.stop.task)
+        {
+            if direction == Direction::Backward {
+                self.debugger.timeline.go_to_place(held.place)?;
+            }
+            return Ok(held.stop);
+        } else if let (Motion::Step(task) | Motion::StepAlone(task), Direction::Backward) =
+            (motion, direction)
+            && let Some(entry) = self.blocked_since(task)?
+        {
+            return self.debugger.timeline.go_to(entry);
+        }
+        self.debugger.go(motion, direction)
+    }
+
+    /// gdb aborts if another thread stops while it steps `task` past a breakpoint. So it first
+    /// hears that the step is done, or that `task` has met a signal that needs no attention.
+    fn hold(&mut self, task: TaskId, direction: Direction) -> Result<Reply, Refusal> {
+        let timeline = &mut self.debugger.timeline;
+        if timeline.view().state(task)?.is_none() {
+            return self.stop_reply(false);
+        }
+        let held = Held { stop: self.last_stop.clone(), place: timeline.place(), direction };
+        let is_done = if direction == Direction::Backward {
+            timeline.set_traps(Traps::default());
+            self.last_stop = self.go(Motion::Step(task), direction)?;
+            true
+        } else {
+            self.blocked_since(task)?.is_some()
+        };
+        (self.held, self.general, self.selected) = (Some(held), task, task);
+        self.reply(task, if is_done { TRAP } else { UNNOTICED }, "")
     }
 
     pub(super) fn restart(&mut self) -> Result<Reply, Refusal> {
@@ -149,7 +193,7 @@ impl Server<'_, '_> {
 
     pub(super) fn settle(&mut self, stop: Stop) {
         (self.general, self.selected) = (stop.task, stop.task);
-        self.last_stop = stop;
+        (self.last_stop, self.held) = (stop, None);
     }
 
     /// To call a function, gdb pushes a return address that has a breakpoint, and resumes.
@@ -189,7 +233,6 @@ impl Server<'_, '_> {
 
     /// `is_first` is for a client that has not resumed the program.
     pub(super) fn stop_reply(&mut self, is_first: bool) -> Result<Reply, Refusal> {
-        const TRAP: u8 = 5;
         let stop = &self.last_stop;
         let is_watch = |trap: &&Trap| matches!(trap, Trap::Watchpoint { .. });
         let (signal, detail) =
@@ -213,7 +256,7 @@ impl Server<'_, '_> {
     }
 
     fn reply(&mut self, task: TaskId, signal: u8, detail: &str) -> Result<Reply, Refusal> {
-        let state = self.debugger.state(task)?;
+        let state = self.shown_state(task)?;
         let registers = EXPEDITED.map(|number| {
             format!("{number:02x}:{};", hex(&self.layout.read(number, &state).unwrap_or_default()))
         });

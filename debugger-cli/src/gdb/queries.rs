@@ -1,19 +1,14 @@
-//! The packets that only ask, and `monitor` commands.
+//! The packets that only ask.
 
 use super::server::{Refusal, Reply, Server, malformed};
 use super::wire::{MAX_PACKET, numbers, unhex};
-use crate::{opening, text};
-use retake_debugger::timeline::StopCause;
-use retake_debugger::{Error, Start};
+use crate::text;
+use retake_debugger::Error;
 use std::fmt::Write;
 
 const FEATURES: &str = "QStartNoAckMode+;QPassSignals+;swbreak+;hwbreak+;vContSupported+;ConditionalBreakpoints+;\
     ReverseContinue+;ReverseStep+;qXfer:features:read+;qXfer:auxv:read+;qXfer:exec-file:read+;\
     qXfer:libraries-svr4:read+;qXfer:threads:read+;qXfer:siginfo:read+";
-const MONITOR_HELP: &str = "\
-monitor when          Name this moment
-monitor goto MOMENT   Go to a moment, or to start or end
-";
 
 fn xml_text(bytes: &[u8]) -> String {
     let entities = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&quot;")];
@@ -59,13 +54,7 @@ impl Server<'_, '_> {
                     .into()
             }
             "qXfer" => self.transfer(rest)?,
-            "qRcmd" => {
-                let command = unhex(rest).ok_or_else(malformed)?;
-                let outcome =
-                    self.sending.clone().keeping_alive(|| self.monitor(&text::escaped(command)));
-                self.sending.console(outcome.as_ref().unwrap_or_else(|problem| problem));
-                if outcome.is_ok() { "OK" } else { "E01" }.into()
-            }
+            "qRcmd" => self.monitor(&unhex(rest).ok_or_else(malformed)?),
             _ => "".into(),
         })
     }
@@ -112,7 +101,7 @@ impl Server<'_, '_> {
         for library in libraries.iter().skip(1) {
             let _ = write!(
                 xml,
-                r#"<library name="{}" lm="{:#x}" l_addr="{:#x}" l_ld="{:#x}"/>"#,
+                r#"<library name="{}" lm="{:#x}" l_addr="{:#x}" l_ld="{:#x}" lmid="0x0"/>"#,
                 xml_text(&library.image.file.path),
                 library.link_map,
                 library.image.bias,
@@ -133,42 +122,5 @@ impl Server<'_, '_> {
             );
         }
         Ok(xml + "</threads>")
-    }
-
-    fn monitor(&mut self, command: &str) -> Result<String, String> {
-        let goal = match command.split_whitespace().collect::<Vec<_>>()[..] {
-            ["when"] => return Ok(format!("{}\n", self.debugger.timeline.place().moment)),
-            [] | ["help"] => return Ok(MONITOR_HELP.into()),
-            ["goto", goal] => opening::parse_start(goal).map_err(|problem| problem + "\n")?,
-            _ => return Err(format!("There is no such command. These exist:\n{MONITOR_HELP}")),
-        };
-        let outcome = match goal {
-            Start::Beginning => self.debugger.restart(),
-            Start::End => self.debugger.timeline.go_to_end(),
-            Start::Moment(moment)
-                if self.debugger.has_moment(moment)
-                    || self.debugger.trace().task(moment.task).is_none() =>
-            {
-                self.debugger.timeline.go_to(moment)
-            }
-            Start::Moment(moment) => {
-                return Err(format!(
-                    "That moment is in another program. Open it with `replay gdb --at {moment}`.\n"
-                ));
-            }
-        };
-        let stop = outcome.map_err(|error| self.explain(error) + "\n")?;
-        let interrupted = if stop.cause == StopCause::Interrupted { "Interrupted. " } else { "" };
-        let tid = self.debugger.trace().task(stop.task).map_or(0, |task| task.tid);
-        self.settle(stop);
-        // `replay gdb` has a hook that does this.
-        let advice = match self.sysroot {
-            Some(_) => "",
-            None => "gdb does not know yet: run `maintenance flush register-cache`.\n",
-        };
-        Ok(format!(
-            "{interrupted}Now at {}, in thread {tid}.\n{advice}",
-            self.debugger.timeline.place().moment
-        ))
     }
 }

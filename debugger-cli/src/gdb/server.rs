@@ -1,15 +1,18 @@
 //! Answers one gdb client, packet by packet.
 
 use super::files::Sysroot;
+use super::monitor::Hook;
 use super::registers::Layout;
 use super::wire::{self, Incoming, MAX_PACKET, Sending, hex, numbers, unhex};
 use super::{motion, signals};
 use crate::{messages, run};
-use retake_debugger::timeline::{Stop, TaskState};
+use retake_debugger::timeline::{Moment, Stop, TaskState};
 use retake_debugger::{Debugger, Error};
 use retake_trace_format::TaskId;
 use retake_trace_format::index::File;
 use std::sync::mpsc::Receiver;
+
+const SYSCALL: [u8; 2] = [0x0f, 0x05];
 
 pub enum Reply {
     Packet(Vec<u8>),
@@ -44,6 +47,7 @@ pub struct Server<'d, 'a> {
     pub(super) sending: Sending,
     pub(super) layout: Layout,
     pub(super) last_stop: Stop,
+    pub(super) held: Option<motion::Held>,
     /// The thread whose registers are read.
     pub(super) general: TaskId,
     /// The thread that gdb has shown the last interest in. `bs` does not say which to step.
@@ -52,6 +56,7 @@ pub struct Server<'d, 'a> {
     pub(super) resumed: Option<TaskId>,
     pub(super) points: motion::Points,
     pub(super) sysroot: Option<Sysroot>,
+    pub(super) hook: Option<Hook>,
     pub(super) linked: Vec<(Vec<u8>, File)>,
     pub(super) open_files: Vec<Option<std::fs::File>>,
     pub(super) is_multiprocess: bool,
@@ -75,8 +80,10 @@ impl<'d, 'a> Server<'d, 'a> {
             selected: stop.task,
             resumed: None,
             last_stop: stop,
+            held: None,
             points: motion::Points::default(),
             sysroot,
+            hook: None,
             linked: Vec::new(),
             open_files: Vec::new(),
             is_multiprocess: false,
@@ -155,7 +162,7 @@ impl<'d, 'a> Server<'d, 'a> {
             "D" => Reply::Farewell(Some("OK")),
             "k" => Reply::Farewell(None),
             "g" => {
-                let state = self.debugger.state(self.general)?;
+                let state = self.shown_state(self.general)?;
                 (0..)
                     .map_while(|number| self.layout.read(number, &state))
                     .map(|it| hex(&it))
@@ -172,7 +179,7 @@ impl<'d, 'a> Server<'d, 'a> {
             })?,
             "p" => {
                 let [number] = numbers(rest).ok_or_else(malformed)?;
-                let state = self.debugger.state(self.general)?;
+                let state = self.shown_state(self.general)?;
                 hex(&self.layout.read(number as usize, &state).ok_or_else(malformed)?).into()
             }
             "P" => self.change_registers(|layout, state| {
@@ -253,6 +260,29 @@ impl<'d, 'a> Server<'d, 'a> {
         thread.map(|thread| Some(thread.task.id)).ok_or(Refusal::Number(libc::ESRCH))
     }
 
+    /// The moment at which `task` entered the system call that it waits in.
+    pub(super) fn blocked_since(&mut self, task: TaskId) -> Result<Option<Moment>, Error> {
+        if task == self.last_stop.task {
+            return Ok(None);
+        }
+        let tasks = self.debugger.timeline.view().tasks()?;
+        let Some(next) = tasks.into_iter().find(|it| it.task == task && it.events > 0) else {
+            return Ok(None);
+        };
+        let is_call = self.debugger.read(next.position.pc, SYSCALL.len() as u64)? == SYSCALL;
+        Ok(is_call.then_some(Moment { events: 0, ..next }))
+    }
+
+    /// Like the kernel, this shows a waiting thread past its `syscall`. gdb puts a breakpoint there
+    /// to hear when the thread goes on.
+    pub(super) fn shown_state(&mut self, task: TaskId) -> Result<TaskState, Error> {
+        let mut state = self.debugger.state(task)?;
+        if self.blocked_since(task)?.is_some_and(|it| it.position.pc == state.registers.pc) {
+            state.registers.pc += SYSCALL.len() as u64;
+        }
+        Ok(state)
+    }
+
     fn warn_of_scratch(&self) {
         if !self.debugger.timeline.has_scratch() {
             messages::note(
@@ -265,7 +295,7 @@ impl<'d, 'a> Server<'d, 'a> {
         &mut self,
         change: impl FnOnce(&Layout, &mut TaskState) -> Option<()>,
     ) -> Result<Reply, Refusal> {
-        let before = self.debugger.state(self.general)?;
+        let before = self.shown_state(self.general)?;
         let mut state = before.clone();
         change(&self.layout, &mut state).ok_or_else(malformed)?;
         if state != before {

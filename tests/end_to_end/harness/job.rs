@@ -85,6 +85,26 @@ impl Outcome {
         self
     }
 
+    /// Asserts that standard output holds each of `parts`, in this order.
+    #[track_caller]
+    pub fn shows(self, parts: &[&str]) -> Self {
+        let text = self.text();
+        let mut rest = text.as_str();
+        for part in parts {
+            let Some((_, after)) = rest.split_once(part) else {
+                panic!("{part:?} is missing, or out of order: {self}");
+            };
+            rest = after;
+        }
+        self
+    }
+
+    /// What a debugger's `$1 = value` lines say.
+    pub fn values(&self) -> Vec<String> {
+        let value = |line: &str| Some(line.strip_prefix('$')?.split_once(" = ")?.1.to_owned());
+        self.text().lines().filter_map(value).collect()
+    }
+
     /// Asserts that one of Retake's messages holds `words`.
     #[track_caller]
     pub fn mentions(self, words: &str) -> Self {
@@ -151,6 +171,17 @@ impl Job {
     /// Signals the command itself, and none of its descendants.
     pub fn signal(&self, signal: Signal) {
         kill(self.pid(), signal).unwrap();
+    }
+
+    /// How many processes of its session are alive.
+    pub fn session_size(&self) -> usize {
+        let session = self.pid().to_string();
+        let is_member = |stat: &String| {
+            let fields: Vec<_> = stat.rsplit(')').next().unwrap().split_whitespace().collect();
+            fields.get(3) == Some(&session.as_str()) && fields[0] != "Z"
+        };
+        let paths = std::fs::read_dir("/proc").unwrap().flatten().map(|it| it.path().join("stat"));
+        paths.flat_map(std::fs::read_to_string).filter(is_member).count()
     }
 
     pub fn stdout_so_far(&self) -> String {

@@ -57,7 +57,7 @@ impl Sandbox {
     /// Builds `testprogs/<source>`, and returns the command that runs it.
     #[track_caller]
     pub fn build(&self, source: &str, build: Build) -> String {
-        let (name, extension) = source.split_once('.').unwrap();
+        let (name, extension) = source.rsplit('/').next().unwrap().split_once('.').unwrap();
         let (source_path, program) = (testprogs().join(source), format!("./{name}"));
         let compiler = match (extension, build) {
             ("sh", _) => {
@@ -73,6 +73,22 @@ impl Sandbox {
         command.args(["-o", name]).args(marker(source, "build")).run().exits(0);
         program
     }
+
+    /// Builds a program, and records it into `./trace`.
+    #[track_caller]
+    pub fn record_program(&self, source: &str, build: Build) -> Outcome {
+        self.record(&["-o", "trace", "--", &self.build(source, build)]).run()
+    }
+}
+
+/// `file:line` of the line that ends in a comment with `marker`.
+#[track_caller]
+pub fn marked_line(source: &str, marker: &str) -> String {
+    let text = fs::read_to_string(testprogs().join(source)).unwrap();
+    let comments = [format!("/* {marker} */"), format!("// {marker}")];
+    let index = text.lines().position(|line| comments.iter().any(|it| line.ends_with(it)));
+    let index = index.unwrap_or_else(|| panic!("{source} has no line marked {marker}"));
+    format!("{}:{}", source.rsplit('/').next().unwrap(), index + 1)
 }
 
 /// How many times each mode is tried.
