@@ -1,9 +1,11 @@
-//! The comparison that generated code makes must never hide a hit of the whole condition.
+//! The quick tests that generated code makes must never hide a hit.
 
-use super::{Scene, breaking, breakpoint, resume};
+use super::{Scene, breaking, breakpoint, resume, watching};
 use fastrand::Rng;
-use retake_debugger::timeline::{Binary, Direction, Op, StopCause};
-use retake_trace_format::Gpr;
+use retake_debugger::timeline::{
+    Binary, Breakpoint, Direction, Op, Place, StopCause, Timeline, Traps, WatchKind,
+};
+use retake_trace_format::{Gpr, Range};
 
 fn constant(random: &mut Rng) -> Op {
     let edges = [0, 1, 2, 3, 0x7f, 0x80, 0xff, 0x8000, 0xffff_ffff, 1 << 31, 1 << 63, u64::MAX];
@@ -61,7 +63,7 @@ fn a_filtered_condition_stops_where_the_plain_one_does() {
         let plain = [Op::Jump(1)].into_iter().chain(shifted).collect();
         let [expected, actual] = [plain, filtered.clone()].map(|condition| {
             timeline.go_to_place(beginning).unwrap();
-            timeline.set_traps(breaking(super::Breakpoint { condition, ..breakpoint(0, mark) }));
+            timeline.set_traps(breaking(Breakpoint { condition, ..breakpoint(0, mark) }));
             let mut hits = Vec::new();
             while resume(&mut timeline, Direction::Forward).cause == StopCause::Trapped {
                 hits.push(timeline.place().moment);
@@ -72,4 +74,38 @@ fn a_filtered_condition_stops_where_the_plain_one_does() {
         outcomes[usize::from(actual.is_empty())] += 1;
     }
     assert!(outcomes.iter().all(|count| *count > 20), "{outcomes:?}");
+}
+
+/// Compares the first hits from `start` with those found when every instruction is looked at.
+fn assert_sieves_hide_nothing(timeline: &mut Timeline, start: Place, range: Range) -> usize {
+    let never = vec![Op::Constant(0)];
+    let everywhere =
+        Breakpoint { range: Range::new(0, 1 << 47), condition: never, ..breakpoint(0, 0) };
+    let count = |kind| {
+        let [expected, actual] = [vec![everywhere.clone()], Vec::new()].map(|breakpoints| {
+            timeline.go_to_place(start).unwrap();
+            timeline.set_traps(Traps { breakpoints, ..watching(range, kind) });
+            let hit = |_| {
+                let stop = resume(timeline, Direction::Forward);
+                (stop.cause == StopCause::Trapped).then(|| (timeline.place(), stop.traps))
+            };
+            (0..300).map_while(hit).collect::<Vec<_>>()
+        });
+        assert_eq!(actual, expected, "{kind:?} {range:x?}");
+        actual.len()
+    };
+    [WatchKind::Read, WatchKind::Write].map(count).iter().sum()
+}
+
+#[test]
+fn a_watchpoint_stops_where_a_look_at_every_instruction_does() {
+    let scene = Scene::record("loads");
+    let mut timeline = scene.open();
+    let start = timeline.beginning();
+    let top = timeline.recorded_state(start.moment.task).unwrap().unwrap().registers[Gpr::Rsp];
+    for (depth, length) in [(13, 1), (301, 7), (1500, 64), (4000, 2000), (4 << 20, (4 << 20) - 900)]
+    {
+        let range = Range::new(top - depth, length);
+        assert!(assert_sieves_hide_nothing(&mut timeline, start, range) > 0, "{depth}");
+    }
 }

@@ -289,3 +289,11 @@ fn a_divergence_is_reported_and_what_precedes_it_stays_open() {
     }
     assert!(each_hit(&mut timeline, Backward, |_| ()).len() >= 4);
 }
+
+#[test]
+fn the_kernel_hits_a_watchpoint_as_a_task_starts_and_ends() {
+    let scene = Scene::record("ids");
+    let (mut timeline, arena) = (scene.open(), scene.address("arena"));
+    timeline.set_traps(watching(Range::new(arena, 4), WatchKind::Change));
+    assert_eq!(each_hit(&mut timeline, Forward, |it| read(it, arena, 4) == [0; 4]), [false, true]);
+}

@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -122,6 +123,15 @@ static void children(void) {
     mark(5);
 }
 
+/* The kernel writes the child's id as it starts, and clears it as it ends. */
+static void ids(void) {
+    int flags = CLONE_VM | CLONE_CHILD_SETTID | CLONE_CHILD_CLEARTID | SIGCHLD;
+    asm volatile("mov %2, %%r10; syscall; test %%eax, %%eax; jnz 1f\n"
+                 "xor %%edi, %%edi; mov $60, %%eax; syscall; 1:"
+                 : "+a"((long){56}), "+D"(flags) : "d"(arena), "S"(0) : "rcx", "r10", "r11", "memory");
+    wait(NULL);
+}
+
 static void crash(void) {
     for (int i = 0; i < 10; i++) mark(i);
     void (*volatile nowhere)(void) = NULL;
@@ -157,4 +167,5 @@ int main(int count, char **arguments) {
 #define SCENE(name) if (strcmp(arguments[1], #name) == 0) name();
     SCENE(threads) SCENE(signals) SCENE(strings) SCENE(calls) SCENE(shared) SCENE(rewritten)
     SCENE(children) SCENE(crash) SCENE(loads) SCENE(far_apart) SCENE(lengthy) SCENE(endless)
+    SCENE(ids)
 }

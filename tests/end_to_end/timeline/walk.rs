@@ -4,8 +4,8 @@ use super::reference::{Reference, Sample};
 use super::{Scene, breakpoint};
 use fastrand::Rng;
 use retake_debugger::timeline::{
-    Binary, DEFAULT_BUDGET, Direction, Motion, Op, Settings, Stop, StopCause, Timeline, Trap,
-    Traps, WatchKind, Watchpoint,
+    Binary, DEFAULT_BUDGET, Direction, Moment, Motion, Op, Place, Settings, Stop, StopCause,
+    Timeline, Trap, Traps, WatchKind, Watchpoint,
 };
 use retake_trace_format::index::Origin;
 use retake_trace_format::{Gpr, Position, Range, TaskId};
@@ -110,8 +110,7 @@ impl<'b> Walk<'_, 'b> {
     #[track_caller]
     fn assert_at(&mut self, index: usize, stop: &Stop, story: &str) {
         let (expected, place) = (&self.reference.samples[index], self.timeline.place());
-        let facts =
-            |it: retake_debugger::timeline::Place| (it.moment.to_string(), it.records, it.work);
+        let facts = |it: Place| (it.moment.to_string(), it.records, it.work);
         assert_eq!(facts(place), facts(expected.place), "{story}");
         assert_eq!(&Sample::take(&mut self.timeline, self.reference.arena), expected, "{story}");
         self.has_told_signal = stop.traps.iter().any(|trap| matches!(trap, Trap::Signal(_)));
@@ -175,6 +174,27 @@ impl<'b> Walk<'_, 'b> {
         self.jump(index);
     }
 
+    /// The two other ways to step forwards, with no traps.
+    fn step_otherwise(&mut self) {
+        let samples = &self.reference.samples;
+        let Moment { task, position, .. } = samples[self.here].place.moment;
+        let within = Range::new(position.pc.saturating_sub(20), 60);
+        let is_past = |it: &Sample| it.task() == task && it.place.moment.position > position;
+        let Some(next) = samples.iter().position(is_past) else { return };
+        let (motion, index) = if self.random.bool() {
+            let last = samples[..next].iter().rposition(|it| it.task() == task);
+            (Motion::StepAlone(task), last.map(|last| last + 1))
+        } else {
+            let has_left = |it: &Sample| is_past(it) && !within.contains(it.registers.pc);
+            (Motion::StepWithin(task, within), samples.iter().position(has_left))
+        };
+        let Some(index) = index else { return };
+        self.timeline.set_traps(Traps::default());
+        let stop = self.timeline.go(motion, Direction::Forward).unwrap();
+        self.timeline.set_traps(self.traps.clone());
+        self.assert_at(index, &stop, &format!("{motion:?} from {position:x?}"));
+    }
+
     fn take_a_turn(&mut self) {
         let count = self.reference.samples.len();
         let direction = if self.random.bool() { Direction::Forward } else { Direction::Backward };
@@ -199,6 +219,7 @@ impl<'b> Walk<'_, 'b> {
                 assert_eq!(stop.cause, StopCause::End);
                 self.assert_at(count - 1, &stop, "at the end");
             }
+            9 => self.step_otherwise(),
             8..14 => self.travel(direction, false),
             _ => (0..self.random.u8(1..4)).for_each(|_| self.travel(direction, true)),
         }
@@ -215,7 +236,7 @@ fn in_order(traps: &[Trap]) -> Vec<String> {
     names
 }
 
-pub fn walk(timeline: Timeline, reference: &Reference, seed: u64, motions: usize) {
+fn walk(timeline: Timeline, reference: &Reference, seed: u64, motions: usize) {
     let mut walk = Walk {
         timeline,
         reference,
@@ -256,4 +277,4 @@ macro_rules! walks {
     )*};
 }
 
-walks!(threads, signals, strings, calls, shared, rewritten, children, crash);
+walks!(threads, signals, strings, calls, shared, rewritten, children, ids, crash);

@@ -248,7 +248,12 @@ impl Replay {
         let next = match event.map(|event| event.kind) {
             Some(EventKind::Start { .. }) => {
                 self.session.notes.has_started = true;
-                return self.pass_record();
+                // The first task's start builds the space. A later one's is a step, as the kernel
+                // may write the task's id then.
+                if self.session.records == 0 {
+                    return self.pass_record();
+                }
+                Next::Ordinary
             }
             Some(EventKind::Signal { info, fatal }) => {
                 self.session.notes.signal = Some(info.into());
