@@ -55,8 +55,8 @@ impl Engine {
     /// # Safety
     /// It takes over [`Engine::SIZE`] bytes at `base`.
     pub unsafe fn new(base: u64, policy: Policy) -> Self {
-        // SAFETY: the caller gives up the range.
         Self {
+            // SAFETY: the caller gives up the range.
             cache: unsafe { CodeCache::new(base) },
             regions: Regions::default(),
             policy,

@@ -58,6 +58,7 @@ impl Reference {
         let mut latest = HashMap::new();
         let begins = samples.iter().map(|sample| {
             let now = sample.registers;
+            // A `loop` onto itself looks the same as `rep`, so no scene may have one.
             let repeats = latest.insert(sample.task(), now).is_some_and(|before| {
                 before.pc == now.pc && before[Gpr::Rcx] == now[Gpr::Rcx].wrapping_add(1)
             });
