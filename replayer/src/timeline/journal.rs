@@ -8,6 +8,9 @@ use std::collections::{HashMap, VecDeque};
 /// Of more output than this, the oldest is forgotten.
 const MAX_OUTPUT: usize = 64 << 20;
 
+/// `None` is the name that the space began with.
+type Name = Option<Vec<u8>>;
+
 /// One write to a standard stream.
 pub struct Printed {
     /// Just before the system call returned.
@@ -22,8 +25,8 @@ pub struct Journal {
     output_size: usize,
     /// How much the space is known to have written.
     printed: u64,
-    /// In order. `None` is the name that the space began with.
-    names: HashMap<TaskId, Vec<(Place, Option<Vec<u8>>)>>,
+    /// In order.
+    names: HashMap<TaskId, Vec<(Place, Name)>>,
     last_naming: Option<Place>,
 }
 
