@@ -14,6 +14,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from run import ROOT, TESTPROGS, Bench, Command, Failure
 from run import check_binaries, compile_c, describe_machine, new_parser, tool

@@ -44,6 +44,8 @@ def row(measure: str, result: str, target: str = "", met: bool | None = None) ->
 def times_row(measure: str, seconds: Sequence[float], median_ms: int = 0, worst_ms: int = 0) -> None:
     if not seconds:
         return row(measure, "too short to interrupt")
+    if len(seconds) == 1 and not (median_ms or worst_ms):
+        return row(measure, f"{1000 * seconds[0]:.0f} ms")
     median, worst = 1000 * statistics.median(seconds), 1000 * max(seconds)
     result = f"median {median:.0f} ms, worst {worst:.0f} ms of {len(seconds)}"
     if median_ms:
@@ -157,11 +159,11 @@ class Session:
             replies.append(self.server.ask(packet, self.dice.uniform(0.01, min(self.seconds / 8, 1))))
         return replies
 
-    def memory_row(self, budget_mb: int) -> None:
+    def memory_row(self, measure: str, budget_mb: int) -> None:
         self.gauge.sample()
         peak, program = self.gauge.peak_bytes / 1e6, self.gauge.program_bytes / 1e6
         result = f"{peak - program:.0f} MB ({peak:.0f} MB in {self.gauge.peak_processes} processes)"
-        row("peak memory beyond one copy", result, f"at most {budget_mb} MB", peak - program <= budget_mb)
+        row(measure, result, f"at most {budget_mb} MB", peak - program <= budget_mb)
 
 
 def with_default_budget(session: Session, replay_seconds: float) -> None:
@@ -175,19 +177,22 @@ def with_default_budget(session: Session, replay_seconds: float) -> None:
         interruption_row("reverse-continue, with a condition", session.interrupt("bc", finish))
     with session.point(session.watch()):
         interruption_row("reverse-continue, with a watchpoint", session.interrupt("bc", finish))
-    session.memory_row(DEFAULT_BUDGET_MB)
+    session.memory_row("peak memory beyond one copy", DEFAULT_BUDGET_MB)
 
 
 def with_small_budget(session: Session, _replay_seconds: float) -> None:
     server, longest = session.server, session.seconds / 20
     row(f"**with a budget of {SMALL_BUDGET_MB} MB**", "")
-    replies = [server.monitor("goto end", session.dice.uniform(0, longest)) for _ in range(8)]
+    replies = [server.monitor("goto end", session.dice.uniform(0, longest / 4)) for _ in range(8)]
     interruption_row("a jump", replies)
-    session.first_pass()
-    # With nothing nearer, this starts from the beginning.
+    moments = session.first_pass()[1]
     interruption_row("a step back", [server.ask("bs", session.dice.uniform(0, 0.05)) for _ in range(8)])
     times_row("steps back", session.steps_back(20))
-    session.memory_row(SMALL_BUDGET_MB)
+    session.memory_row("peak memory beyond one copy", SMALL_BUDGET_MB)
+    # No checkpoint is left there, so this rebuilds the program beside the copy that waits.
+    times_row("go to an early moment", [session.go_to(moments[len(moments) // 8])])
+    times_row("steps back from there", session.steps_back(20))
+    session.memory_row("peak memory beyond one copy, with that jump", SMALL_BUDGET_MB)
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -1,41 +1,41 @@
-//! Decides which moments keep a dormant replica.
-//!
-//! Distances are the seconds that the first pass took. Near the current moment, the gap between
-//! two checkpoints may be as long as its distance from there, so a motion costs about as much as
-//! it is long, with a number of checkpoints that grows as the logarithm. Far away, gaps stay short
-//! enough to go anywhere quickly. The memory budget overrides both.
+//! The dormant replicas, and the memory budget that overrides their [`Spacing`].
 
 use super::replica::Replica;
+use super::spacing::Spacing;
 use crate::Error;
 use retake_replay_runtime::debug::messages::{Moment, Place};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// A fork costs about as much as replaying this long.
-const SHORTEST_GAP: f64 = 0.001;
-const LONGEST_GAP: f64 = 0.55;
 /// Each takes a process and a descriptor.
 const MAX_COUNT: usize = 400;
 
 pub struct Checkpoints<'a> {
     /// In order. The first is the beginning, and stays.
     replicas: Vec<Replica<'a>>,
-    /// Rising pairs of work and seconds.
-    pace: Vec<(u64, f64)>,
+    spacing: Spacing,
     budget: u64,
     /// An upper bound on the memory of all replicas, apart from what is fresh in running ones.
     settled: u64,
+    /// Where a replica waits during a motion, and the memory that it alone was last seen to hold.
+    second_copy: Option<(Place, u64)>,
 }
 
-/// Short recordings get shorter gaps, because there they are cheap.
-fn far_gap(seconds: f64) -> f64 {
-    (seconds / 4.0).clamp(0.02, LONGEST_GAP)
+/// The memory that all replicas may take, beyond one copy of the program.
+///
+/// A replica that waits cannot be dropped. If it crowded out every checkpoint, each step back in a
+/// program larger than the budget would replay from the beginning, so they keep a quarter.
+fn room(budget: u64, second_copy: u64) -> u64 {
+    // One slice can take this much more before the next look.
+    let margin = (budget / 8).min(64 << 20);
+    (budget - margin).max(second_copy + budget / 4)
 }
 
 impl<'a> Checkpoints<'a> {
     pub fn new(mut beginning: Replica<'a>, budget: u64) -> Self {
-        let (pace, settled) = (vec![(beginning.place().work, 0.0)], beginning.footprint.share());
+        let (spacing, settled) =
+            (Spacing::new(beginning.place().work), beginning.footprint.measure().share);
         beginning.footprint.settle();
-        Self { replicas: vec![beginning], pace, budget, settled }
+        Self { replicas: vec![beginning], spacing, budget, settled, second_copy: None }
     }
 
     pub fn count(&self) -> usize {
@@ -48,20 +48,18 @@ impl<'a> Checkpoints<'a> {
 
     /// Notes that a run from one place to another took `seconds`.
     pub fn note_pace(&mut self, from: Place, to: Place, seconds: f64) {
-        let (frontier, so_far) = self.pace[self.pace.len() - 1];
-        if to.work > frontier.max(from.work) {
-            let new_part =
-                (to.work - frontier.max(from.work)) as f64 / (to.work - from.work) as f64;
-            self.pace.push((to.work, so_far + seconds * new_part));
-        }
+        self.spacing.note_pace(from.work, to.work, seconds);
     }
 
     pub fn seconds(&self, work: u64) -> f64 {
-        let after = self.pace.partition_point(|(at, _)| *at <= work).max(1);
-        let (low, start) = self.pace[after - 1];
-        self.pace.get(after).map_or(start, |(high, end)| {
-            start + (end - start) * work.saturating_sub(low) as f64 / (high - low) as f64
-        })
+        self.spacing.seconds(work)
+    }
+
+    /// The least work at which `goal` can lie, if that is known and has been visited.
+    pub fn guess_aim(&self, here: Place, goal: Moment) -> Option<u64> {
+        let ticks = goal.position.tick.checked_sub(here.moment.position.tick)?;
+        let aim = here.work.checked_add(ticks)?;
+        (goal.task == here.moment.task && aim <= self.spacing.frontier()).then_some(aim)
     }
 
     /// The latest of those for whose place `is_early` holds, or else the beginning.
@@ -82,28 +80,27 @@ impl<'a> Checkpoints<'a> {
 
     /// Where a run towards `aim` should next pause for a checkpoint.
     pub fn next_pause(&self, here: Place, aim: u64) -> Option<u64> {
-        let is_worth_it = self.seconds(aim) - self.seconds(here.work) > 2.0 * SHORTEST_GAP;
-        is_worth_it.then(|| aim - (aim - here.work) / 4)
+        self.spacing.next_pause(here.work, aim)
     }
 
     /// Keeps a copy of `running`, if its place needs one.
     pub fn offer(&mut self, running: &mut Replica<'a>, aim: Option<u64>) -> Result<(), Error> {
-        let (here, now) = (running.place(), self.seconds(running.place().work));
+        let here = running.place();
         let previous = self.latest(|place| place <= here).place();
-        let to_aim = aim.filter(|aim| *aim > here.work).map(|aim| self.seconds(aim) - now);
-        let wanted =
-            to_aim.map_or(f64::MAX, |left| (2.0 * left).max(SHORTEST_GAP)).min(far_gap(now));
-        if now - self.seconds(previous.work) < wanted || running.footprint.overhead() > self.budget
+        if !self.spacing.is_due(previous.work, here.work, aim)
+            || running.footprint.overhead() > self.budget
         {
             return Ok(());
         }
         let copy = self.copy(running)?;
         self.settled += copy.footprint.overhead();
         self.replicas.insert(self.replicas.partition_point(|it| it.place() <= here), copy);
-        while let Some((index, need)) = self.least_needed(aim.unwrap_or(here.work))
-            && (need < 1.0 || self.replicas.len() > MAX_COUNT)
-        {
+        let focus = aim.unwrap_or(here.work);
+        while let Some(index) = self.spacing.superfluous(&self.works(), focus) {
             self.replicas.remove(index);
+        }
+        if self.replicas.len() > MAX_COUNT {
+            self.take_least_needed(focus);
         }
         Ok(())
     }
@@ -114,21 +111,12 @@ impl<'a> Checkpoints<'a> {
         running.fork()
     }
 
-    /// The checkpoint whose loss hurts least, and the gap that would leave, relative to the one
-    /// that is wanted there.
-    fn least_needed(&self, focus: u64) -> Option<(usize, f64)> {
-        let focus = self.seconds(focus);
-        let time = |index: usize| self.replicas.get(index).map(|it| self.seconds(it.place().work));
-        let need = |index: usize| {
-            let (Some(start), Some(end)) = (time(index - 1), time(index + 1)) else {
-                return f64::MAX;
-            };
-            let distance = (start - focus).max(focus - end);
-            (end - start) / distance.clamp(SHORTEST_GAP, far_gap(start))
-        };
-        (1..self.replicas.len())
-            .map(|index| (index, need(index)))
-            .min_by(|a, b| a.1.total_cmp(&b.1))
+    fn works(&self) -> Vec<u64> {
+        self.replicas.iter().map(|replica| replica.place().work).collect()
+    }
+
+    fn take_least_needed(&mut self, focus: u64) -> Option<Replica<'a>> {
+        self.spacing.least_needed(&self.works(), focus).map(|index| self.replicas.remove(index))
     }
 
     /// Drops checkpoints until they fit. `running` is the one copy of the program that is free,
@@ -139,30 +127,50 @@ impl<'a> Checkpoints<'a> {
         waiting: &mut [&mut Replica<'a>],
         interrupt: &AtomicBool,
     ) {
-        // One slice can take this much more before the next look.
-        let limit = running.footprint.resident() + self.budget - (self.budget / 8).min(64 << 20);
+        let program = running.footprint.resident();
+        let waits_at = waiting.first().map(|replica| replica.place());
+        let known = self.second_copy.filter(|(place, _)| Some(*place) == waits_at);
         let fresh =
             running.footprint.fresh() + waiting.iter().map(|it| it.footprint.fresh()).sum::<u64>();
+        let limit = program + room(self.budget, known.map_or(0, |(_, bytes)| bytes));
         if self.replicas.len() == 1 || self.settled + fresh <= limit {
             return;
         }
-        let mut total = 0;
-        for replica in self.replicas.iter().chain([&*running]).chain(waiting.iter().map(|it| &**it))
-        {
+        let (mut total, mut second_copy) = (0, 0);
+        for replica in self.replicas.iter().chain([&*running]) {
             if interrupt.load(Ordering::Relaxed) {
                 return;
             }
-            total += replica.footprint.share();
+            total += replica.footprint.measure().share;
+        }
+        for replica in waiting {
+            let usage = replica.footprint.measure();
+            (total, second_copy) = (total + usage.share, second_copy + usage.private);
+            replica.footprint.settle();
         }
         running.footprint.settle();
-        waiting.iter_mut().for_each(|replica| _ = replica.footprint.settle());
+        self.second_copy = waits_at.map(|place| (place, second_copy));
         // Measuring is slow, so it makes room for a while.
-        while total > limit - self.budget / 16
+        let goal = program + room(self.budget, second_copy) - self.budget / 16;
+        while total > goal
             && !interrupt.load(Ordering::Relaxed)
-            && let Some((index, _)) = self.least_needed(running.place().work)
+            && let Some(replica) = self.take_least_needed(running.place().work)
         {
-            total = total.saturating_sub(self.replicas.remove(index).footprint.private());
+            total = total.saturating_sub(replica.footprint.measure().private);
         }
         self.settled = total;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::room;
+
+    #[test]
+    fn a_second_copy_comes_out_of_the_budget_while_it_fits() {
+        assert_eq!(room(800, 0), 700);
+        assert_eq!(room(800, 500), 700);
+        assert_eq!(room(800, 3000), 3200);
+        assert_eq!(room(0, 0), 0);
     }
 }

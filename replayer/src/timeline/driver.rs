@@ -56,7 +56,9 @@ impl<'a> Driver<'a> {
                 return Ok(Stopped { reason: Reason::End, hits, trail, ..replica.stopped });
             }
             let (from, started) = (replica.place(), Instant::now());
-            run.work_limit = errand.aim.and_then(|aim| self.checkpoints.next_pause(from, aim));
+            let goal = run.until.filter(|_| !run.collects);
+            let aim = errand.aim.or_else(|| self.checkpoints.guess_aim(from, goal?));
+            run.work_limit = aim.and_then(|aim| self.checkpoints.next_pause(from, aim));
             let mut stopped = replica.run(run, &mut |place, news| {
                 if let (Some(echo), News::Printed { stream, bytes, .. }, true) =
                     (&mut self.echo, news, errand.echoes)
@@ -75,8 +77,8 @@ impl<'a> Driver<'a> {
             }
             if self.is_at_end(&stopped) {
                 self.check_end(replica)?;
-            } else if stopped.reason == Reason::Paused || errand.aim.is_none() {
-                self.checkpoints.offer(replica, errand.aim)?;
+            } else if stopped.reason == Reason::Paused || aim.is_none() {
+                self.checkpoints.offer(replica, aim)?;
                 self.checkpoints.fit_budget(replica, waiting, &self.interrupt);
             }
             if !matches!(stopped.reason, Reason::Paused | Reason::Dying) {

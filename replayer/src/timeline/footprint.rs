@@ -12,6 +12,13 @@ pub struct Footprint {
     settled_faults: u64,
 }
 
+pub struct Usage {
+    /// Its share of all the replicas' memory.
+    pub share: u64,
+    /// What its end would free.
+    pub private: u64,
+}
+
 impl Footprint {
     pub fn new(pid: i32) -> Self {
         Self { pid, settled_faults: 0 }
@@ -48,15 +55,13 @@ impl Footprint {
         KERNEL_OVERHEAD + field(&self.read("status"), "VmPTE:").unwrap_or(0)
     }
 
-    /// Its share of all the replicas' memory. This and the next walk its page tables.
-    pub fn share(&self) -> u64 {
-        let totals = self.read("smaps_rollup");
-        self.overhead() + field(&totals, "Pss_Anon:").or(field(&totals, "Pss:")).unwrap_or(0)
-    }
-
-    /// What its end would free.
-    pub fn private(&self) -> u64 {
-        self.overhead() + field(&self.read("smaps_rollup"), "Private_Dirty:").unwrap_or(0)
+    /// It is slow, as it walks the page tables.
+    pub fn measure(&self) -> Usage {
+        let (totals, overhead) = (self.read("smaps_rollup"), self.overhead());
+        Usage {
+            share: overhead + field(&totals, "Pss_Anon:").or(field(&totals, "Pss:")).unwrap_or(0),
+            private: overhead + field(&totals, "Private_Dirty:").unwrap_or(0),
+        }
     }
 }
 

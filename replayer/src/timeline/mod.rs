@@ -9,6 +9,7 @@ mod driver;
 mod footprint;
 mod journal;
 mod replica;
+mod spacing;
 
 use crate::Error;
 use crate::process::Launcher;
