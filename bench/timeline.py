@@ -23,17 +23,23 @@ DEFAULT_BUDGET_MB, SMALL_BUDGET_MB = 2000, 100
 HITS = 10_000_000
 RDI = 5
 # Agent expressions. Both functions of the workload take their serial number in rdi.
-SERIAL, EQUAL, END = f"26{RDI:04x}", "13", "27"
+SERIAL, EQUAL, JUMP_IF, JUMP, END = f"26{RDI:04x}", "13", "20", "21", "27"
 
 
 def simple(serial: int) -> str:
-    """`$rdi == serial`, which generated code can test."""
+    """`$rdi == serial`"""
     return f"{SERIAL}25{serial:016x}{EQUAL}{END}"
 
 
 def compound(serial: int) -> str:
-    """`$rdi * 3 + 1 == serial * 3 + 1`, which has to be interpreted."""
-    return f"{SERIAL}22030422010225{serial * 3 + 1:016x}{EQUAL}{END}"
+    """`$rdi % 7 == serial % 7 && $rdi * 3 + 1 == serial * 3 + 1`, with the jumps that gdb makes."""
+    first = f"{SERIAL}22070722{serial % 7:02x}{EQUAL}"
+    second = f"{SERIAL}22030422010225{serial * 3 + 1:016x}{EQUAL}"
+    middle = len(first) // 2 + 6
+    true = middle + len(second) // 2 + 6
+    false, end = true + 5, true + 7
+    return (f"{first}{JUMP_IF}{middle:04x}{JUMP}{false:04x}{second}{JUMP_IF}{true:04x}{JUMP}{false:04x}"
+            f"2201{JUMP}{end:04x}2200{END}")
 
 
 def row(measure: str, result: str, target: str = "", met: bool | None = None) -> None:

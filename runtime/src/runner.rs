@@ -104,15 +104,15 @@ impl Runner {
                     }
                 }
             }
-            Repair::Filter => registers[Gpr::R11] = context.spill[0],
+            Repair::Filter(borrowed) => borrowed.give_back(context),
             Repair::Rep => {
                 machine.is_repeating = true;
                 context.counters[REP_COUNTER] += registers[Gpr::Rcx];
                 registers[Gpr::Rcx] = registers[Gpr::Rcx].wrapping_add(context.rep_excess);
             }
         }
-        registers.set_flags(registers.flags);
+        context.registers.set_flags(context.registers.flags);
         let exit = Exit { pc: span.pc, site: 0, kind: ExitKind::Probe, flavour: Flavour::Plain };
-        (span.repair == Repair::Filter).then_some(exit)
+        matches!(span.repair, Repair::Filter(_)).then_some(exit)
     }
 }

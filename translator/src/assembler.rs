@@ -8,14 +8,22 @@ use crate::context::Slot;
 use retake_trace_format::Gpr;
 
 const GS: u8 = 0x65;
+/// The bit of a REX prefix that makes an operation 64 bits wide.
+const WIDE: u8 = 8;
 
 /// A condition, numbered as `jcc` encodes it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Condition(pub u8);
 
 impl Condition {
+    pub const BELOW: Self = Self(2);
     pub const EQUAL: Self = Self(4);
     pub const NOT_EQUAL: Self = Self(5);
+    pub const LESS: Self = Self(12);
+
+    pub fn negated(self) -> Self {
+        Self(self.0 ^ 1)
+    }
 }
 
 /// The opcodes of `op reg, r/m` or `op r/m, reg` that are used with a slot.
@@ -112,9 +120,37 @@ impl Buffer<'_> {
         self.put(&value.to_le_bytes());
     }
 
+    /// `opcode reg, other`, 64 bits wide. `reg` is a register's number or extends the opcode.
+    pub(crate) fn on_registers(&mut self, opcode: &[u8], reg: u8, other: Gpr) {
+        self.put(&[rex_w(reg, 0, other as u8)]);
+        self.put(opcode);
+        self.put(&[0xc0 | (reg & 7) << 3 | other as u8 & 7]);
+    }
+
+    /// `opcode register, [base + displacement]`, 64 or 32 bits wide.
+    pub(crate) fn on_memory(
+        &mut self,
+        opcode: &[u8],
+        is_wide: bool,
+        register: Gpr,
+        base: Gpr,
+        displacement: i32,
+    ) {
+        let (register, base) = (register as u8, base as u8);
+        self.put(&[rex_w(register, 0, base) & !if is_wide { 0 } else { WIDE }]);
+        self.put(opcode);
+        self.put(&[0x84 | (register & 7) << 3, 0x20 | base & 7]);
+        self.put(&displacement.to_le_bytes());
+    }
+
     pub(crate) fn copy(&mut self, to: Gpr, from: Gpr) {
-        let (to, from) = (to as u8, from as u8);
-        self.put(&[rex_w(to, 0, from), 0x8b, 0xc0 | (to & 7) << 3 | from & 7]);
+        self.on_registers(&[0x8b], to as u8, from);
+    }
+
+    pub(crate) fn copy_low_half(&mut self, to: Gpr, from: Gpr) {
+        let rex = self.used;
+        self.copy(to, from);
+        self.bytes[rex] &= !WIDE;
     }
 
     /// `lea to, [to + other]`, which leaves the flags alone. `to` is neither rbp nor r13.
@@ -156,6 +192,12 @@ impl Buffer<'_> {
         let site = self.here();
         self.put(&(target.wrapping_sub(site + 4) as u32).to_le_bytes());
         site
+    }
+
+    /// Changes the displacement that lies `site` bytes into the buffer.
+    pub(crate) fn aim(&mut self, site: usize, target: u64) {
+        let distance = target.wrapping_sub(self.address + site as u64 + 4) as u32;
+        self.bytes[site..site + 4].copy_from_slice(&distance.to_le_bytes());
     }
 
     pub(crate) fn jump(&mut self, target: u64) -> u64 {

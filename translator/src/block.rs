@@ -70,7 +70,7 @@ impl Translator {
         if request.guarded {
             emitter.guard(&request.code[..guest_length]);
         }
-        let mut falls_through = true;
+        let (mut falls_through, mut end) = (true, request.pc + guest_length as u64);
         let mut checks = self.plan.checks.chunk_by(|a, b| a.before == b.before).peekable();
         for (index, (instruction, action)) in
             self.instructions.iter().zip(&self.actions).enumerate()
@@ -80,13 +80,20 @@ impl Translator {
                     request.guarded || !analysis::flags_are_dead(&self.instructions[index..]);
                 emitter.checks(instruction.ip(), checks, flags_are_live);
             }
-            let trigger = matches!(request.flavour, Flavour::Plain | Flavour::Stepping)
-                .then(|| request.probes.trigger(&mut self.info, instruction))
-                .flatten();
-            falls_through = emitter.instruction(instruction, *action, trigger);
+            let triggers = match request.flavour {
+                Flavour::Plain | Flavour::Stepping => {
+                    request.probes.triggers(&mut self.info, instruction)
+                }
+                _ => Default::default(),
+            };
+            falls_through = emitter.instruction(instruction, *action, &triggers);
+            if emitter.is_crowded() {
+                end = instruction.next_ip();
+                break;
+            }
         }
         if falls_through {
-            emitter.jump(ExitKind::Branch, request.pc + guest_length as u64);
+            emitter.jump(ExitKind::Branch, end);
         }
         Ok(Block { entry, body, guest_length: guest_length as u32 })
     }

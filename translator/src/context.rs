@@ -1,7 +1,7 @@
 //! The per-task state that generated code reaches through gs.
 
 use core::mem::offset_of;
-use retake_trace_format::Registers;
+use retake_trace_format::{Gpr, Registers};
 
 /// One counter would serialise every branch on its own store, so the target picks among these.
 pub const BRANCH_COUNTERS: usize = 16;
@@ -49,6 +49,8 @@ pub struct Context {
     pub registers: Registers,
     /// Likewise. The runtime uses no other vector state, so the rest stays in the processor.
     pub xmm: [u128; 16],
+    /// The guest's values of the registers that a probe's filter works in.
+    pub borrowed: [u64; 16],
 }
 
 /// The counter that branches to `pc` draw on.
@@ -73,6 +75,10 @@ impl Slot {
     pub const GS_BASE: Self = Self(offset_of!(Context, registers.gs_base) as u32);
     pub const FIRST_SPILL: Self = Self(offset_of!(Context, spill) as u32);
     pub const SECOND_SPILL: Self = Self(Self::FIRST_SPILL.0 + 8);
+
+    pub const fn borrowed(register: Gpr) -> Self {
+        Self((offset_of!(Context, borrowed) + 8 * register as usize) as u32)
+    }
 
     pub const fn counter(index: usize) -> Self {
         Self((offset_of!(Context, counters) + 8 * index) as u32)

@@ -4,10 +4,10 @@ use crate::assembler::{Condition, Short, SlotOp};
 use crate::block::Action;
 use crate::checks::{self, Check};
 use crate::context::{REP_COUNTER, Slot, counter_for};
-use crate::probes::{self, Trigger};
+use crate::probes::{Trigger, Triggers};
 use crate::{
-    CHAIN_OFFSET, Entry, Exit, ExitKind, Flavour, Output, Repair, Request, Span, TABLE_SLOTS,
-    analysis, operand,
+    CHAIN_OFFSET, Entry, Exit, ExitKind, Flavour, MAX_HOST_BYTES, Output, Repair, Request, Span,
+    TABLE_SLOTS, analysis, operand,
 };
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind};
 use retake_trace_format::Gpr::{R11, Rax, Rcx};
@@ -42,6 +42,12 @@ pub struct Emitter<'a, 'b> {
 impl<'a, 'b> Emitter<'a, 'b> {
     pub fn new(request: &'a Request<'a>, miss: u64, out: &'a mut Output<'b>) -> Self {
         Self { request, miss, out, copied_until: None }
+    }
+
+    /// Whether the block must end for lack of room. Only the filters of probes can take so much.
+    pub fn is_crowded(&self) -> bool {
+        !self.request.probes.code.is_empty()
+            && self.out.hot.used.max(self.out.cold.used) > MAX_HOST_BYTES / 2
     }
 
     fn span(&mut self, host: u64, pc: u64, repair: Repair) {
@@ -192,10 +198,10 @@ impl<'a, 'b> Emitter<'a, 'b> {
     }
 
     fn probe(&mut self, pc: u64, trigger: &Trigger) {
-        if matches!(trigger, Trigger::If(_)) {
-            self.span(self.out.hot.here(), pc, Repair::Filter);
+        if let Trigger::If(filter) = trigger {
+            self.span(self.out.hot.here(), pc, Repair::Filter(filter.borrowed));
         }
-        probes::emit(&mut self.out.hot, &mut self.out.cold, trigger);
+        trigger.emit(&mut self.out.hot, &mut self.out.cold, pc);
         self.out.cold_exit(ExitKind::Probe, pc);
         self.out.set_site(self.out.hot.here(), self.request.flavour);
     }
@@ -205,14 +211,14 @@ impl<'a, 'b> Emitter<'a, 'b> {
         &mut self,
         instruction: &Instruction,
         action: Action,
-        trigger: Option<Trigger>,
+        triggers: &Triggers,
     ) -> bool {
         let pc = instruction.ip();
         if self.request.flavour == Flavour::Stepping {
             self.stop_check(pc);
         }
-        if let Some(trigger) = trigger {
-            self.probe(pc, &trigger);
+        for trigger in triggers.iter().flatten() {
+            self.probe(pc, trigger);
         }
         let start = (pc - self.request.pc) as usize;
         let bytes = &self.request.code[start..start + instruction.len()];

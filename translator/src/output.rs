@@ -1,6 +1,7 @@
 //! What a translation produces.
 
 use crate::Flavour;
+use crate::probes::Borrowed;
 use alloc::vec::Vec;
 use retake_trace_format::Gpr;
 use retake_trace_format::cpu::Feature;
@@ -108,6 +109,6 @@ pub enum Repair {
     /// A `rep` instruction. Its counter was charged for the iterations that are still in rcx,
     /// and more may have been held back.
     Rep,
-    /// The filter of a probe, with r11 in the first spill slot. The guest did nothing wrong.
-    Filter,
+    /// The filter of a probe. The guest did nothing wrong.
+    Filter(Borrowed),
 }

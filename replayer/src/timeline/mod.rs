@@ -39,7 +39,7 @@ const MAX_INITIAL_STACK: u64 = 8 << 20;
 pub struct Settings {
     /// The bytes that checkpoints may take, beyond one copy of the program.
     pub budget: u64,
-    /// Setting it ends a motion. Whoever starts the next one clears it.
+    /// Setting it ends a motion, or the way to a forked space. Whoever starts the next one clears it.
     pub interrupt: Arc<AtomicBool>,
 }
 
@@ -126,7 +126,7 @@ impl<'a> Timeline<'a> {
             Replica::begin(trace, root, Launcher::new()?.launch_for_checkpoints()?)?;
         let auxiliary_vector = read_auxiliary_vector(&mut beginning)?;
         while let Some(child) = lineage.pop() {
-            beginning = beginning.descend(child)?;
+            beginning = beginning.descend(child, &settings.interrupt)?;
         }
         let focus = beginning.place().moment.task;
         let unknown = || TraceError::damaged(&trace.log_path(space), "its first task is unknown");

@@ -12,6 +12,7 @@ use retake_trace_format::{Range, SpaceId, TaskId, Trace};
 use serde::de::DeserializeOwned;
 use std::os::fd::AsFd;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 const MAX_ANSWER: usize = 64 << 20;
 /// The most memory that one request moves.
@@ -50,7 +51,7 @@ impl<'a> Replica<'a> {
     }
 
     /// Runs on until `space` is forked, and goes over to that.
-    pub(super) fn descend(mut self, space: SpaceId) -> Result<Self, Error> {
+    pub(super) fn descend(mut self, space: SpaceId, interrupt: &AtomicBool) -> Result<Self, Error> {
         self.child = Some((space, None));
         loop {
             let run = Run { cycles: Some(SLICE_CYCLES), ..Run::default() };
@@ -60,6 +61,8 @@ impl<'a> Replica<'a> {
             } else if reason == Reason::End {
                 let problem = "the recording ends before that process begins; choose another";
                 return Err(Error::Failed(problem.into()));
+            } else if interrupt.load(Ordering::Relaxed) {
+                return Err(Error::Failed("interrupted before that process began".into()));
             }
         }
     }

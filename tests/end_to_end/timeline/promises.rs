@@ -297,3 +297,15 @@ fn the_kernel_hits_a_watchpoint_as_a_task_starts_and_ends() {
     timeline.set_traps(watching(Range::new(arena, 4), WatchKind::Change));
     assert_eq!(each_hit(&mut timeline, Forward, |it| read(it, arena, 4) == [0; 4]), [false, true]);
 }
+
+#[test]
+fn the_way_to_a_forked_space_can_be_interrupted() {
+    let sandbox = crate::harness::Sandbox::new();
+    let script = "i=0; while [ $i -lt 100000 ]; do i=$((i + 1)); done; (:); :";
+    sandbox.record(&["-o", "trace", "sh", "-c", script]).run();
+    let (scene, settings) = (Scene::recorded_in(sandbox), Settings::default());
+    settings.interrupt.store(true, std::sync::atomic::Ordering::Relaxed);
+    let child = scene.trace.spaces().last().unwrap().id;
+    let error = Timeline::open(&scene.trace, child, &settings).err().unwrap();
+    assert_eq!(error.to_string(), "interrupted before that process began");
+}

@@ -4,7 +4,7 @@ use super::condition;
 use super::messages::{Traps, WatchKind, Watchpoint};
 use alloc::vec::Vec;
 use retake_runtime::access::Accesses;
-use retake_runtime::probes::{CodeProbe, Probes, Sieves};
+use retake_runtime::probes::{CodeProbe, Filter, Probes, Sieves};
 use retake_runtime::vectors::{self, Vectors};
 use retake_runtime::{Machine, memory};
 use retake_trace_format::{Gpr, Range, Registers, TaskId};
@@ -76,7 +76,7 @@ impl Armed {
         let code = traps
             .breakpoints
             .iter()
-            .map(|it| CodeProbe { range: it.range, filter: condition::filter(&it.condition) })
+            .map(|it| CodeProbe { range: it.range, filter: Filter::compile(&it.condition) })
             .collect();
         let watched: Vec<_> = traps
             .watchpoints

@@ -1,0 +1,72 @@
+//! What a debugger asks of generated code: to leave before chosen instructions, and before those
+//! that may touch watched memory.
+//!
+//! A probe may fire for nothing, and the runtime then resumes after it. It never fails to fire,
+//! and it changes no register, flag or guest byte.
+
+mod compiler;
+mod filter;
+mod ops;
+mod sieves;
+
+pub use filter::{Borrowed, Filter};
+pub use ops::{Binary, Op, extend};
+pub use sieves::{MemoryProbe, Sieves};
+
+use crate::Buffer;
+use alloc::vec::Vec;
+use iced_x86::{Instruction, InstructionInfoFactory, UsedMemory};
+use retake_trace_format::Range;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Probes {
+    /// Even flags that are about to be overwritten are kept, since someone may look.
+    pub exact_flags: bool,
+    pub code: Vec<CodeProbe>,
+    pub memory: Option<MemoryProbe>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CodeProbe {
+    pub range: Range,
+    pub filter: Option<Filter>,
+}
+
+/// When a probe before an instruction fires.
+pub(crate) enum Trigger<'a> {
+    Always,
+    If(&'a Filter),
+    Touching(MemoryProbe, [Option<UsedMemory>; 2]),
+}
+
+/// An instruction has room for two filters and a test of its accesses.
+pub(crate) type Triggers<'a> = [Option<Trigger<'a>>; 3];
+
+impl Probes {
+    pub(crate) fn triggers(
+        &self,
+        factory: &mut InstructionInfoFactory,
+        instruction: &Instruction,
+    ) -> Triggers<'_> {
+        let here = self.code.iter().filter(|probe| probe.range.contains(instruction.ip()));
+        let mut on_code = here.map(|it| it.filter.as_ref().map_or(Trigger::Always, Trigger::If));
+        let on_memory = self.memory.and_then(|probe| probe.trigger(factory, instruction));
+        let triggers = [on_code.next(), on_code.next(), on_memory];
+        let is_certain = triggers.iter().any(|it| matches!(it, Some(Trigger::Always)));
+        if is_certain || on_code.next().is_some() {
+            return [Some(Trigger::Always), None, None];
+        }
+        triggers
+    }
+}
+
+impl Trigger<'_> {
+    /// Emits the test, which leaves through the cold buffer. The caller ends that stub.
+    pub(crate) fn emit<'a>(&self, hot: &mut Buffer<'a>, cold: &mut Buffer<'a>, pc: u64) {
+        match self {
+            Self::Always => _ = hot.jump(cold.here()),
+            Self::If(filter) => filter.emit(hot, cold, pc),
+            Self::Touching(probe, accesses) => probe.emit(hot, cold, accesses),
+        }
+    }
+}
