@@ -119,6 +119,15 @@ pub fn open(given: Option<&Path>) -> Result<Trace, Failure> {
     Ok(Trace::open(&latest)?)
 }
 
+/// Whether `path` holds today what the trace stored as `file`.
+pub fn is_same_file(path: &Path, file: &retake_trace_format::index::File) -> bool {
+    let hash = || {
+        Some(blake3::Hasher::new().update_reader(std::fs::File::open(path).ok()?).ok()?.finalize())
+    };
+    path.metadata().is_ok_and(|it| it.is_file() && it.len() == file.length)
+        && hash() == Some(file.hash.0.into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -134,13 +143,4 @@ mod tests {
         }
         assert!(fresh_name("x".repeat(999).as_ref()).len() < 70);
     }
-}
-
-/// Whether `path` holds today what the trace stored as `file`.
-pub fn is_same_file(path: &Path, file: &retake_trace_format::index::File) -> bool {
-    let hash = || {
-        Some(blake3::Hasher::new().update_reader(std::fs::File::open(path).ok()?).ok()?.finalize())
-    };
-    path.metadata().is_ok_and(|it| it.is_file() && it.len() == file.length)
-        && hash() == Some(file.hash.0.into())
 }

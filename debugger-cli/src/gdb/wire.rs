@@ -99,15 +99,15 @@ fn split(
     let mut body: Option<Vec<u8>> = None;
     loop {
         match (bytes.next()?.ok()?, &mut body) {
-            (b'$', _) => {
-                if body.replace(Vec::new()).is_some() {
-                    sender.send(Incoming::Garbled).ok()?;
-                }
+            (b'$', None) => body = Some(Vec::new()),
+            (b'$', Some(unfinished)) => {
+                unfinished.clear();
+                sender.send(Incoming::Garbled).ok()?;
             }
             (b'#', Some(_)) => {
                 let (body, sum) = (body.take()?, [bytes.next()?.ok()?, bytes.next()?.ok()?]);
                 let is_sound =
-                    body.len() <= MAX_PACKET && unhex(&sum) == Some(vec![checksum(&body)]);
+                    body.len() <= MAX_PACKET && unhex(sum) == Some(vec![checksum(&body)]);
                 interrupt.store(false, Ordering::Relaxed);
                 sender
                     .send(if is_sound { Incoming::Packet(body) } else { Incoming::Garbled })

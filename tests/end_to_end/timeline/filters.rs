@@ -144,6 +144,23 @@ fn a_compiled_condition_stops_where_the_interpreted_one_does() {
     assert!(outcomes.iter().all(|count| *count > 60), "{outcomes:?}");
 }
 
+#[test]
+fn a_long_condition_fits_before_every_instruction() {
+    let scene = Scene::record("strings");
+    let mark = scene.address("mark");
+    let flip = [Op::Constant(1 << 40), Op::Binary(Binary::Xor)];
+    let is_mark = [Op::Constant(mark), Op::Binary(Binary::Equal)];
+    let condition = [&[Op::Pc][..], &flip.repeat(70), &is_mark].concat();
+    let everywhere = Breakpoint { range: Range::new(0, 1 << 47), condition, ..breakpoint(0, 0) };
+    let [expected, actual] = [breakpoint(0, mark), everywhere].map(|breakpoint| {
+        let mut timeline = scene.open();
+        timeline.set_traps(breaking(breakpoint));
+        assert_eq!(resume(&mut timeline, Direction::Forward).cause, StopCause::Trapped);
+        timeline.place().moment
+    });
+    assert_eq!(actual, expected);
+}
+
 /// Compares the first hits from `start` with those found when every instruction is looked at.
 fn assert_sieves_hide_nothing(timeline: &mut Timeline, start: Place, range: Range) -> usize {
     let never = interpreted(&[Op::Constant(0)]);
