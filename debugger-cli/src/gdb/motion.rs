@@ -6,9 +6,10 @@ use super::wire::{hex, numbers, unhex};
 use super::{bytecode, signals};
 use crate::{opening, text};
 use retake_debugger::timeline::{
-    Breakpoint, Direction, Motion, Op, Place, Stop, StopCause, Trap, Traps, WatchKind, Watchpoint,
+    Breakpoint, Direction, Motion, Op, Place, Stop, StopCause, TaskState, Trap, Traps, WatchKind,
+    Watchpoint,
 };
-use retake_debugger::{CallEnd, Error};
+use retake_debugger::{CallEnd, Error, Thread};
 use retake_trace_format::{Gpr, Range, TaskId};
 use std::collections::BTreeMap;
 
@@ -26,6 +27,9 @@ pub struct Held {
     stop: Stop,
     place: Place,
     direction: Direction,
+    /// Threads that exist at the stop, but not where the replay waits meanwhile. gdb would forget
+    /// them, and with them where its step was to end.
+    pub unborn: Vec<(Thread, TaskState)>,
 }
 
 pub struct Points {
@@ -128,9 +132,15 @@ impl Server<'_, '_> {
         if let Some(return_address) = self.prepared_call()? {
             return self.call(return_address);
         }
-        let sending = self.sending.clone();
+        let (sending, mut traps) = (self.sending.clone(), self.points.traps());
+        if let (Motion::StepAlone(task), Direction::Backward) = (motion, direction) {
+            // gdb has lifted the breakpoint here, and others may have passed it during this step.
+            let range = Range::new(self.shown_state(task)?.registers.pc, 1);
+            let lifted = Breakpoint { id: SOFTWARE, range, task: None, condition: Vec::new() };
+            traps.breakpoints.push(lifted);
+        }
         let timeline = &mut self.debugger.timeline;
-        timeline.set_traps(self.points.traps());
+        timeline.set_traps(traps);
         timeline
             .set_echo(Some(Box::new(move |_, bytes| sending.console(&text::escaped_lines(bytes)))));
         let stop = self.go(motion, direction).unwrap_or_else(|error| {
@@ -172,10 +182,17 @@ impl Server<'_, '_> {
         if timeline.view().state(task)?.is_none() {
             return self.stop_reply(false);
         }
-        let held = Held { stop: self.last_stop.clone(), place: timeline.place(), direction };
+        let (stop, place) = (self.last_stop.clone(), timeline.place());
+        let mut held = Held { stop, place, direction, unborn: Vec::new() };
         let is_done = if direction == Direction::Backward {
             timeline.set_traps(Traps::default());
+            for thread in self.debugger.threads()? {
+                let state = self.shown_state(thread.task.id)?;
+                held.unborn.push((thread, state));
+            }
             self.last_stop = self.go(Motion::Step(task), direction)?;
+            let live = self.debugger.timeline.view().tasks()?;
+            held.unborn.retain(|(thread, _)| live.iter().all(|it| it.task != thread.task.id));
             true
         } else {
             self.blocked_since(task)?.is_some()

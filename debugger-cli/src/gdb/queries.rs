@@ -26,7 +26,7 @@ impl Server<'_, '_> {
             "qAttached" => "0".into(),
             "qC" => format!("QC{}", self.thread_id(self.general)).into(),
             "qfThreadInfo" => {
-                let threads = self.debugger.threads()?;
+                let threads = self.threads()?;
                 format!(
                     "m{}",
                     threads
@@ -113,7 +113,7 @@ impl Server<'_, '_> {
 
     fn thread_list(&mut self) -> Result<String, Error> {
         let mut xml = String::from("<threads>");
-        for thread in self.debugger.threads()? {
+        for thread in self.threads()? {
             let _ = write!(
                 xml,
                 r#"<thread id="{}" name="{}"/>"#,

@@ -7,7 +7,7 @@ use super::wire::{self, Incoming, MAX_PACKET, Sending, hex, numbers, unhex};
 use super::{motion, signals};
 use crate::{messages, run};
 use retake_debugger::timeline::{Moment, Stop, TaskState};
-use retake_debugger::{Debugger, Error};
+use retake_debugger::{Debugger, Error, Thread};
 use retake_trace_format::TaskId;
 use retake_trace_format::index::File;
 use std::sync::mpsc::Receiver;
@@ -247,6 +247,16 @@ impl<'d, 'a> Server<'d, 'a> {
         if self.is_multiprocess { format!("p{pid:x}.{tid:x}") } else { format!("{tid:x}") }
     }
 
+    fn unborn(&self) -> impl Iterator<Item = &(Thread, TaskState)> {
+        self.held.iter().flat_map(|held| &held.unborn)
+    }
+
+    pub(super) fn threads(&mut self) -> Result<Vec<Thread>, Error> {
+        let mut threads = self.debugger.threads()?;
+        threads.extend(self.unborn().map(|(thread, _)| thread.clone()));
+        Ok(threads)
+    }
+
     /// `None` stands for any thread, or all.
     pub(super) fn find_thread(&mut self, id: &str) -> Result<Option<TaskId>, Refusal> {
         let tid = id
@@ -256,7 +266,7 @@ impl<'d, 'a> Server<'d, 'a> {
             return Ok(None);
         }
         let tid = u32::from_str_radix(tid, 16).map_err(|_| malformed())?;
-        let thread = self.debugger.threads()?.into_iter().find(|thread| thread.task.tid == tid);
+        let thread = self.threads()?.into_iter().find(|thread| thread.task.tid == tid);
         thread.map(|thread| Some(thread.task.id)).ok_or(Refusal::Number(libc::ESRCH))
     }
 
@@ -276,6 +286,9 @@ impl<'d, 'a> Server<'d, 'a> {
     /// Like the kernel, this shows a waiting thread past its `syscall`. gdb puts a breakpoint there
     /// to hear when the thread goes on.
     pub(super) fn shown_state(&mut self, task: TaskId) -> Result<TaskState, Error> {
+        if let Some((_, state)) = self.unborn().find(|(thread, _)| thread.task.id == task) {
+            return Ok(state.clone());
+        }
         let mut state = self.debugger.state(task)?;
         if self.blocked_since(task)?.is_some_and(|it| it.position.pc == state.registers.pc) {
             state.registers.pc += SYSCALL.len() as u64;

@@ -79,6 +79,19 @@ fn every_thread_hits_a_breakpoint_in_both_directions() {
 }
 
 #[test]
+fn going_back_past_a_breakpoint_loses_no_other_thread_and_none_of_its_hits() {
+    let sandbox = Sandbox::new();
+    sandbox.record_program("debugging/overtaken.c", Build::Unoptimised).exits(0);
+    // gdb steps the waiter back past this breakpoint, and so past the other thread's whole life.
+    let released = marked_line("debugging/overtaken.c", "RELEASED");
+    let start = format!("tbreak {released}\ncontinue\nbreak *returned thread 2\n");
+    let session = debug(&sandbox, &format!("{start}reverse-continue\nprint number"));
+    assert_eq!(session.values(), [libc::SYS_getpid.to_string()], "{session}");
+    debug(&sandbox, &format!("{start}reverse-next\nprint $_thread"))
+        .shows(&["/* RELEASE */", "$1 = 2"]);
+}
+
+#[test]
 fn steps_stay_in_their_thread_while_others_run() {
     let commands = format!(
         "tbreak {} if own_number == 1\ncontinue\n{}info threads\nthread apply all bt\n{}",
