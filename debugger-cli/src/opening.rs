@@ -1,7 +1,7 @@
 //! What all the debuggers' command lines share: which process to open, where, and at what cost.
 
 use crate::status::{Failure, Status};
-use crate::{describe, messages, replay, run, store, text};
+use crate::{describe, messages, replay, run, text};
 use clap::{Args, ValueHint};
 use retake_debugger::timeline::{DEFAULT_BUDGET, Settings, Stop};
 use retake_debugger::{Debugger, Start, culprit};
@@ -60,12 +60,7 @@ pub fn describe_end(debugger: &Debugger) -> String {
 
 impl Opening {
     pub fn trace(&self) -> Result<Trace, Failure> {
-        let has_memory = run::lift_limits();
-        let trace = store::open(self.trace.as_deref())?;
-        has_memory.map_err(|error| run::failure(&trace, error))?;
-        replay::check_processes(&trace, self.process.as_slice())?;
-        run::check(&trace)?;
-        Ok(trace)
+        run::open(self.trace.as_deref(), self.process.as_slice())
     }
 
     fn choose<'a>(&self, trace: &'a Trace) -> Result<&'a Process, Failure> {

@@ -11,6 +11,7 @@ use retake_trace_format::index::Ending;
 use retake_trace_format::record::Stream;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::process::ExitCode;
 
 /// Writes to a file or pipe are gathered up to this size.
@@ -23,7 +24,7 @@ pub fn run(options: &RunOptions) -> ExitCode {
 }
 
 /// Each process that is being replayed takes a socket, and reserves far more than it uses.
-pub(crate) fn lift_limits() -> Result<(), Error> {
+fn lift_limits() -> Result<(), Error> {
     // SAFETY: this installs no handler. A write past `ulimit -f` now fails, and is reported.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     let lift = |resource| {
@@ -41,9 +42,13 @@ pub(crate) fn lift_limits() -> Result<(), Error> {
     Ok(())
 }
 
-/// Refuses a trace that is damaged, or that this machine cannot replay.
-pub(crate) fn check(trace: &Trace) -> Result<(), Failure> {
-    retake_replayer::check_processor(trace).map_err(|error| failure(trace, error))?;
+/// Refuses a trace that is damaged, lacks one of `processes`, or that this machine cannot replay.
+pub(crate) fn open(given: Option<&Path>, processes: &[u32]) -> Result<Trace, Failure> {
+    let has_memory = lift_limits();
+    let trace = store::open(given)?;
+    has_memory.map_err(|error| failure(&trace, error))?;
+    replay::check_processes(&trace, processes)?;
+    retake_replayer::check_processor(&trace).map_err(|error| failure(&trace, error))?;
     let mut progress = Progress::new("checking the trace");
     trace.verify(&mut |done, total| progress.set(done, total))?;
     drop(progress);
@@ -53,17 +58,11 @@ pub(crate) fn check(trace: &Trace) -> Result<(), Failure> {
             "the program used instructions whose results are particular to its processor, {recorded_on}; the replay may diverge on this one"
         ));
     }
-
-    Ok(())
+    Ok(trace)
 }
 
 fn replay(options: &RunOptions) -> Result<(), Failure> {
-    let has_memory = lift_limits();
-    let trace = store::open(options.trace.as_deref())?;
-    has_memory.map_err(|error| failure(&trace, error))?;
-    replay::check_processes(&trace, &options.processes)?;
-    check(&trace)?;
-
+    let trace = open(options.trace.as_deref(), &options.processes)?;
     let mut console = Console::new();
     let options = Options { processes: options.processes.clone(), injection: None };
     let result = retake_replayer::replay(&trace, &options, &mut console);
