@@ -47,12 +47,6 @@ impl Image {
         self.segments(elf::PT_LOAD).any(|segment| self.range_of(segment).contains(address))
     }
 
-    /// Where the file's first byte is mapped.
-    pub fn base(&self) -> u64 {
-        let first = self.segments(elf::PT_LOAD).next();
-        first.map_or(self.bias, |it| self.range_of(it).start.wrapping_sub(it.p_offset(LE)))
-    }
-
     /// The path by which it asks for its loader.
     pub fn interpreter(&self) -> Option<&[u8]> {
         self.headers.interpreter.as_deref()

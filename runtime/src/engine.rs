@@ -73,10 +73,6 @@ impl Engine {
         self.cache.clear();
     }
 
-    pub fn probes(&self) -> &Probes {
-        &self.probes
-    }
-
     /// Forgets only the code that the change concerns.
     pub fn set_probes(&mut self, probes: Probes) {
         let old = core::mem::replace(&mut self.probes, probes);

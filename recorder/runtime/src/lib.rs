@@ -9,7 +9,6 @@
 extern crate alloc;
 
 mod boot;
-
 mod clock;
 mod cpuid;
 mod descriptors;

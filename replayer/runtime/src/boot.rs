@@ -4,7 +4,6 @@ use crate::channel::{self, Channel};
 use crate::protocol::Report;
 use crate::replay::Replay;
 use crate::sandbox;
-
 use alloc::vec;
 use core::sync::atomic::{AtomicI32, AtomicU64, Ordering};
 use retake_runtime::context::SIEVES;

@@ -41,26 +41,23 @@ impl Timeline<'_> {
         let others_ran = previous.records != self.place().records;
         let may_hit =
             |it: &Breakpoint| others_ran || it.range.contains(previous.moment.position.pc);
-        if !traps.watchpoints.is_empty() || traps.breakpoints.iter().any(may_hit) {
-            let hits = match self.last_hits(previous, true)? {
-                Found::It(hits) => hits,
-                Found::Nothing => Vec::new(),
-                Found::InterruptedAt(_) => return Ok(stay(StopCause::Interrupted)),
-            };
-            match hits.first().map(|hit| hit.place) {
-                Some(place) if place.moment.task != task => {
-                    return self.stop_at(place, StopCause::Trapped, &hits);
-                }
-                Some(place) if place != previous => {
-                    return self.stop_at(place, StopCause::Arrived, &hits);
-                }
-                _ => {}
+        let needs_search = !traps.watchpoints.is_empty() || traps.breakpoints.iter().any(may_hit);
+        let found = if needs_search { self.last_hits(previous, true)? } else { Found::Nothing };
+        let hits = match found {
+            Found::It(hits) => hits,
+            Found::Nothing => Vec::new(),
+            Found::InterruptedAt(_) => return Ok(stay(StopCause::Interrupted)),
+        };
+        match hits.first().map(|hit| hit.place) {
+            Some(place) if place.moment.task != task => {
+                self.stop_at(place, StopCause::Trapped, &hits)
             }
-            self.settle_at(replica);
-            return Ok(self.stop(StopCause::Arrived, &hits));
+            Some(place) if place != previous => self.stop_at(place, StopCause::Arrived, &hits),
+            _ => {
+                self.settle_at(replica);
+                Ok(self.stop(StopCause::Arrived, &hits))
+            }
         }
-        self.settle_at(replica);
-        Ok(self.stop(StopCause::Arrived, &[]))
     }
 
     fn stop_at(&mut self, place: Place, cause: StopCause, hits: &[Hit]) -> Result<Stop, Error> {

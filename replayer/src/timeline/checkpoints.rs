@@ -38,10 +38,6 @@ impl<'a> Checkpoints<'a> {
         Self { replicas: vec![beginning], spacing, budget, settled, second_copy: None }
     }
 
-    pub fn count(&self) -> usize {
-        self.replicas.len()
-    }
-
     pub fn beginning(&self) -> Place {
         self.replicas[0].place()
     }
@@ -49,10 +45,6 @@ impl<'a> Checkpoints<'a> {
     /// Notes that a run from one place to another took `seconds`.
     pub fn note_pace(&mut self, from: Place, to: Place, seconds: f64) {
         self.spacing.note_pace(from.work, to.work, seconds);
-    }
-
-    pub fn seconds(&self, work: u64) -> f64 {
-        self.spacing.seconds(work)
     }
 
     /// The least work at which `goal` can lie, if that is known and has been visited.

@@ -175,15 +175,6 @@ impl<'a> Timeline<'a> {
         self.current.stopped.signal
     }
 
-    /// How long replaying up to a place took, the first time.
-    pub fn seconds_to(&self, place: Place) -> f64 {
-        self.driver.checkpoints.seconds(place.work)
-    }
-
-    pub fn checkpoints(&self) -> usize {
-        self.driver.checkpoints.count()
-    }
-
     pub fn journal(&self) -> &Journal {
         &self.driver.journal
     }

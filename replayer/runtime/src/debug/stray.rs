@@ -3,7 +3,6 @@
 
 use super::messages::Strayed;
 use super::stride::LEASH;
-
 use crate::protocol::Cause;
 use crate::replay::Replay;
 use retake_runtime::layout::{RESERVED, page_up};
@@ -34,7 +33,6 @@ impl Replay {
                 Err(Cause::Syscall(call)) => return Strayed::Syscall(call),
                 Err(Cause::Fault { signal, .. }) => return Strayed::Fault(signal),
                 Err(_) if stop == Stop::After => {}
-
                 Err(_) => {
                     if let Err(signal) = self.improvise() {
                         return Strayed::Fault(signal);
