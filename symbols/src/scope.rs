@@ -1,0 +1,104 @@
+//! One instance of a function: the physical one, or an inlined copy.
+
+use std::cell::OnceCell;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::rc::Rc;
+
+use retake_trace_format::Range;
+
+use crate::dwarf::{Die, Language, Line};
+
+#[derive(Clone)]
+pub struct Scope(Rc<Instance>);
+
+struct Instance {
+    die: Die,
+    bias: u64,
+    ranges: Vec<Range>,
+    entry: u64,
+    name: OnceCell<String>,
+}
+
+impl Scope {
+    /// `None` if the entry has no place in the code.
+    pub(crate) fn new(die: Die, bias: u64) -> Option<Self> {
+        let mut ranges = die.ranges();
+        let entry = die.entry(&ranges)?.wrapping_add(bias);
+        ranges.iter_mut().for_each(|range| range.start = range.start.wrapping_add(bias));
+        Some(Self(Rc::new(Instance { die, bias, ranges, entry, name: OnceCell::new() })))
+    }
+
+    /// Qualified, without parameters.
+    pub fn name(&self) -> String {
+        let name = || self.0.die.function_name().unwrap_or_else(|| "??".to_owned());
+        self.0.name.get_or_init(name).clone()
+    }
+
+    pub fn is_inlined(&self) -> bool {
+        self.0.die.tag() == gimli::DW_TAG_inlined_subroutine
+    }
+
+    pub fn ranges(&self) -> Vec<Range> {
+        self.0.ranges.clone()
+    }
+
+    pub(crate) fn code(&self) -> &[Range] {
+        &self.0.ranges
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        self.0.ranges.iter().any(|range| range.contains(address))
+    }
+
+    pub fn entry(&self) -> u64 {
+        self.0.entry
+    }
+
+    /// The view at which an inlined copy begins, where gcc gives it.
+    pub fn entry_view(&self) -> Option<u32> {
+        self.0.die.attribute(gimli::DW_AT_GNU_entry_view)?.udata_value()?.try_into().ok()
+    }
+
+    pub fn call_line(&self) -> Option<Line> {
+        self.0.die.call_line()
+    }
+
+    pub fn declared(&self) -> Option<Line> {
+        let die = &self.0.die;
+        // gcc gives the place of a lambda only to its class.
+        die.declared().or_else(|| die.origins().last()?.parent()?.declared())
+    }
+
+    pub fn language(&self) -> Language {
+        self.0.die.language()
+    }
+
+    pub fn die(&self) -> Die {
+        self.0.die.clone()
+    }
+
+    pub fn bias(&self) -> u64 {
+        self.0.bias
+    }
+}
+
+impl PartialEq for Scope {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.die == other.0.die && self.0.bias == other.0.bias
+    }
+}
+
+impl Eq for Scope {}
+
+impl Hash for Scope {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.die.hash(state);
+    }
+}
+
+impl fmt::Debug for Scope {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{} at {:#x}", self.name(), self.entry())
+    }
+}

@@ -1,0 +1,171 @@
+//! Finds and reads source files.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::rc::Rc;
+use std::{env, fs};
+
+use md5::{Digest, Md5};
+
+use crate::bytes::open_regular;
+use crate::dwarf::SourceFile;
+use crate::text::{Warnings, as_path, printable, shown};
+
+const SIZE_LIMIT: u64 = 64 << 20;
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// Where the folders of a program that was built elsewhere are now.
+#[derive(Clone, Debug, Default)]
+pub struct SourceMap {
+    /// Old and new prefixes, which match by whole components.
+    pub rules: Vec<(PathBuf, PathBuf)>,
+}
+
+impl SourceMap {
+    /// What each rule that applies makes of `path`, and then the path itself.
+    pub fn candidates(&self, path: &Path) -> Vec<PathBuf> {
+        let mapped = self.rules.iter().filter_map(|(old, new)| {
+            let rest = path.strip_prefix(old).ok()?;
+            Some(new.components().chain(rest.components()).collect())
+        });
+        mapped.chain([path.to_owned()]).collect()
+    }
+}
+
+#[derive(Debug)]
+pub struct SourceText {
+    /// Where it was found.
+    pub path: PathBuf,
+    /// With no line ends, and no control characters but tabs.
+    pub lines: Vec<String>,
+}
+
+pub struct Sources {
+    map: Rc<SourceMap>,
+    texts: RefCell<HashMap<PathBuf, Result<Rc<SourceText>, String>>>,
+    /// The root of Rust's sources, by the compiler's commit.
+    toolchains: RefCell<HashMap<String, Option<PathBuf>>>,
+    warnings: Warnings,
+}
+
+impl Sources {
+    pub fn new(map: Rc<SourceMap>) -> Self {
+        let (texts, toolchains, warnings) = Default::default();
+        Self { map, texts, toolchains, warnings }
+    }
+
+    /// The error gives a cause and a remedy.
+    pub fn text(&self, file: &SourceFile) -> Result<Rc<SourceText>, String> {
+        let mut texts = self.texts.borrow_mut();
+        texts.entry(file.path.clone()).or_insert_with(|| self.load(file).map(Rc::new)).clone()
+    }
+
+    pub fn take_warnings(&self) -> Vec<String> {
+        self.warnings.take()
+    }
+
+    fn load(&self, file: &SourceFile) -> Result<SourceText, String> {
+        let mut paths = self.map.candidates(&file.path);
+        paths.extend(self.map.candidates(&file.plain_path()));
+        let in_library = rust_library_path(&file.path);
+        let in_toolchain = std::iter::once_with(|| {
+            let (commit, rest) = in_library?;
+            let mut toolchains = self.toolchains.borrow_mut();
+            let root = toolchains.entry(commit.to_owned()).or_insert_with(|| rust_sources(commit));
+            Some(root.as_ref()?.join(rest))
+        });
+        let (mut changed, mut failure) = (None, None);
+        for path in paths.into_iter().chain(in_toolchain.flatten()) {
+            match read(&path) {
+                Ok(bytes) if file.md5.is_none_or(|md5| has_hash(&bytes, md5)) => {
+                    return Ok(SourceText { lines: lines_of(&bytes), path });
+                }
+                Ok(bytes) => _ = changed.get_or_insert((path, bytes)),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) => _ = failure.get_or_insert((path, error)),
+            }
+        }
+        if let Some((path, bytes)) = changed {
+            let message = format!(
+                "{} differs from the source that was compiled, so lines may be off; \
+                 check out that version, or use --source-map OLD=NEW",
+                shown(&path)
+            );
+            self.warnings.add(&shown(&path), message);
+            return Ok(SourceText { lines: lines_of(&bytes), path });
+        }
+        let remedy = match in_library {
+            Some(_) => "run `rustup component add rust-src` for the toolchain that built it",
+            None => "if it is elsewhere, use --source-map OLD=NEW",
+        };
+        Err(match failure {
+            Some((path, error)) => format!("cannot read {}: {error}; {remedy}", shown(&path)),
+            None => format!("{} was not found; {remedy}", shown(&file.path)),
+        })
+    }
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let (file, size) = open_regular(path, SIZE_LIMIT)?;
+    let mut bytes = Vec::new();
+    // Files in /proc claim to be empty, and some of them never end.
+    file.take(size).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Compilers hash a file as it is on disk, but a checkout may have changed only its line ends.
+fn has_hash(bytes: &[u8], md5: [u8; 16]) -> bool {
+    let with_line_end = |end: &[u8]| {
+        let mut hasher = Md5::new();
+        for line in bytes.split_inclusive(|&byte| byte == b'\n') {
+            hasher.update(without_line_end(line));
+            hasher.update(if line.ends_with(b"\n") { end } else { b"" });
+        }
+        hasher.finalize()
+    };
+    Md5::digest(bytes)[..] == md5
+        || with_line_end(b"\n")[..] == md5
+        || with_line_end(b"\r\n")[..] == md5
+}
+
+fn without_line_end(line: &[u8]) -> &[u8] {
+    let line = line.strip_suffix(b"\n").unwrap_or(line);
+    line.strip_suffix(b"\r").unwrap_or(line)
+}
+
+fn lines_of(bytes: &[u8]) -> Vec<String> {
+    let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
+    let lines = text.split_inclusive(|&byte| byte == b'\n');
+    lines.map(|line| printable(without_line_end(line))).collect()
+}
+
+/// Splits `/rustc/COMMIT/library/...` after the commit.
+fn rust_library_path(path: &Path) -> Option<(&str, &Path)> {
+    let mut components = path.strip_prefix("/rustc").ok()?.components();
+    Some((components.next()?.as_os_str().to_str()?, components.as_path()))
+}
+
+/// Looks in the default toolchain, and then in rustup's others.
+fn rust_sources(commit: &str) -> Option<PathBuf> {
+    let ask = |compiler: &Path, option: &str| {
+        // In another folder, a stranger's rust-toolchain.toml could choose what runs.
+        let mut command = Command::new(compiler);
+        command.arg(option).current_dir("/").env("RUSTUP_AUTO_INSTALL", "0").stdin(Stdio::null());
+        command.output().ok().filter(|output| output.status.success()).map(|output| output.stdout)
+    };
+    let default = ask(Path::new("rustc"), "--print=sysroot");
+    let default = default.map(|path| as_path(path.trim_ascii_end()).to_owned());
+    let rustup = env::var_os("RUSTUP_HOME").map(PathBuf::from);
+    let rustup = rustup.or_else(|| Some(env::home_dir()?.join(".rustup")));
+    let others = rustup.and_then(|home| fs::read_dir(home.join("toolchains")).ok());
+    let others = others.into_iter().flatten().flatten().map(|entry| entry.path());
+    default.into_iter().chain(others).find_map(|toolchain| {
+        let sources = Some(toolchain.join("lib/rustlib/src/rust")).filter(|it| it.is_dir())?;
+        let version = String::from_utf8(ask(&toolchain.join("bin/rustc"), "-vV")?).ok()?;
+        let mut commits = version.lines().filter_map(|line| line.strip_prefix("commit-hash: "));
+        (commits.next() == Some(commit)).then_some(sources)
+    })
+}
