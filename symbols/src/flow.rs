@@ -93,9 +93,9 @@ impl Flow {
         self.walk(self.index_of(self.entry), resumptions, visit);
     }
 
-    /// Visits what can run after the instruction at `address`.
-    pub fn walk_after(&self, address: u64, visit: impl FnMut(u64) -> Passage) {
-        self.walk(None, &[address], visit);
+    /// Visits what can run after the instructions at `addresses`.
+    pub fn walk_after(&self, addresses: &[u64], visit: impl FnMut(u64) -> Passage) {
+        self.walk(None, addresses, visit);
     }
 
     fn walk(&self, start: Option<usize>, after: &[u64], mut visit: impl FnMut(u64) -> Passage) {

@@ -8,7 +8,7 @@ use retake_trace_format::Range;
 use crate::bytes::Reader;
 use crate::dwarf::{DebugInfo, Language, Line, LineRow, Unit};
 use crate::flow::Flow;
-use crate::ownership::{Instances, Owners};
+use crate::ownership::{Instances, Owners, unmarked_statements};
 use crate::scope::Scope;
 
 /// A row of the line table.
@@ -34,7 +34,7 @@ pub struct Statement {
 
 /// A place for a breakpoint.
 ///
-/// Where LLVM leaves a line with nothing but an inlined call, the statement is not among
+/// Where a compiler leaves a line with nothing but an inlined call, the statement is not among
 /// [`Function::statements`]: it has the line of the call, and the scopes of the caller.
 #[derive(Clone, Debug)]
 pub struct Site {
@@ -140,7 +140,12 @@ impl Function {
                 let scopes = instances.chains[owner].clone();
                 Statement { address, view: row.view, line: row.line.clone(), scopes }
             });
-            statements.collect()
+            let mut statements: Vec<_> = statements.collect();
+            if self.has_statement_marks() {
+                statements.extend(unmarked_statements(instances, self.rows(), &statements));
+                statements.sort_by_key(|statement| (statement.address, statement.view));
+            }
+            statements
         })
     }
 
@@ -158,6 +163,14 @@ impl Function {
             let is_gcc = |scope: &Scope| scope.die().producer().starts_with(b"GNU ");
             self.scope.as_ref().is_some_and(is_gcc) && self.rows().iter().any(|it| !it.is_statement)
         })
+    }
+
+    /// Whether gcc marked the statement, so that it begins exactly there.
+    pub fn is_marked(&self, statement: &Statement) -> bool {
+        let (rows, place) = (self.rows(), (statement.address, statement.view));
+        let row = rows.get(rows.partition_point(|row| (row.range.start, row.view) < place));
+        self.has_statement_marks()
+            && row.is_some_and(|row| row.is_statement && row.line == statement.line)
     }
 
     pub(crate) fn instances(&self) -> &Instances {

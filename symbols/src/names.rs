@@ -121,7 +121,9 @@ fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
 pub fn stem(component: &[u8]) -> &[u8] {
     let start = operator_length(component).max(1).min(component.len());
     let length = component[start..].iter().take_while(|byte| !b"<[(".contains(byte)).count();
-    component[..start + length].trim_ascii_end()
+    let stem = component[..start + length].trim_ascii_end();
+    // gcc calls `operator long` `operator long int`.
+    stem.strip_suffix(b" int").filter(|rest| rest.contains(&b' ')).unwrap_or(stem)
 }
 
 fn unspaced(text: &[u8]) -> impl Iterator<Item = &u8> {

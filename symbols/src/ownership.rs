@@ -8,8 +8,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::rc::Rc;
 
-use crate::dwarf::{Line, RangeMap};
-use crate::function::Row;
+use crate::dwarf::{Language, Line, RANGE_LIMIT, RangeMap};
+use crate::function::{Row, Statement};
 use crate::scope::Scope;
 
 const DEPTH_LIMIT: usize = 256;
@@ -24,11 +24,14 @@ impl Instances {
     pub fn new(function: Option<&Scope>) -> Self {
         let mut chains: Vec<Rc<[Scope]>> = vec![function.cloned().into_iter().collect()];
         let mut pending: Vec<_> = function.iter().map(|it| (it.die(), it.bias(), 0)).collect();
+        let mut range_count = 0;
         while let Some((die, bias, mut owner)) = pending.pop() {
             if die.tag() == gimli::DW_TAG_inlined_subroutine
                 && chains[owner].len() < DEPTH_LIMIT
+                && range_count < RANGE_LIMIT
                 && let Some(scope) = Scope::new(die.clone(), bias)
             {
+                range_count += scope.code().len();
                 chains.push(chains[owner].iter().cloned().chain([scope]).collect());
                 owner = chains.len() - 1;
             }
@@ -173,4 +176,45 @@ impl<'a> Owners<'a> {
         }
         None
     }
+}
+
+/// g++ 12 marks only the heading and the loops of a template. For an instance in which most lines
+/// have no mark, a statement is taken to begin wherever its instructions come to such a line.
+pub fn unmarked_statements(
+    instances: &Instances,
+    rows: &[Row],
+    marks: &[Statement],
+) -> Vec<Statement> {
+    let mut marked_lines: HashMap<&Scope, BTreeSet<u32>> = HashMap::new();
+    for mark in marks {
+        if let Some(owner) = mark.scopes.last() {
+            marked_lines.entry(owner).or_default().insert(mark.line.number);
+        }
+    }
+    let mut own_rows = vec![Vec::new(); instances.chains.len()];
+    for row in rows.iter().filter(|row| !row.range.is_empty()) {
+        own_rows[instances.covering(row.range.start)].push(row);
+    }
+    let mut statements = Vec::new();
+    for (chain, mut rows) in instances.chains.iter().zip(own_rows) {
+        let Some(scope) = chain.last().filter(|_| !rows.is_empty()) else { continue };
+        let Some(heading) = scope.declared() else { continue };
+        let marked = marked_lines.remove(scope).unwrap_or_default();
+        rows.dedup_by(|row, before| row.line == before.line);
+        rows.retain(|row| {
+            let is_in_body = row.line.is_in_file_of(&heading) && row.line.number > heading.number;
+            is_in_body && !marked.contains(&row.line.number)
+        });
+        let unmarked: BTreeSet<_> = rows.iter().map(|row| row.line.number).collect();
+        let is_template = || scope.language() == Language::Cpp && scope.name().contains('<');
+        if unmarked.len() >= marked.len().max(1) && is_template() {
+            statements.extend(rows.iter().map(|row| Statement {
+                address: row.range.start,
+                view: row.view,
+                line: row.line.clone(),
+                scopes: chain.clone(),
+            }));
+        }
+    }
+    statements
 }

@@ -120,20 +120,24 @@ impl Program {
         let file = Path::new(file);
         let has_file = |loaded: &Loaded| !files_named(loaded, file).is_empty();
         let modules = self.search(|it| Vec::from_iter(has_file(it).then(|| it.clone())));
-        let nearest: Vec<_> = modules.iter().map(|it| nearest_line(it, file, line)).collect();
-        let best = nearest.iter().flatten().map(|(number, _)| *number).min();
-        let is_wanted = |line: &Line| Some(line.number) == best && line.file.is_named(file);
-        let mut sites = Vec::new();
-        for (loaded, nearest) in modules.iter().zip(nearest) {
-            let Some((_, addresses)) = nearest.filter(|it| Some(it.0) == best) else { continue };
-            let functions: BTreeMap<u64, Rc<Function>> = addresses
-                .into_iter()
-                .filter_map(|address| loaded.function_at(address.wrapping_add(loaded.bias)))
-                .map(|function| (function.entry, function))
-                .collect();
-            sites.extend(functions.values().flat_map(|it| it.sites_of_line(&is_wanted)));
+        let mut lines: BTreeMap<u32, Vec<(&Loaded, u64)>> = BTreeMap::new();
+        for loaded in &modules {
+            for_each_place(loaded, file, |number, address| {
+                if number >= line.max(1) {
+                    let address = address.wrapping_add(loaded.bias);
+                    lines.entry(number).or_default().push((loaded, address));
+                }
+            });
         }
-        in_order(sites)
+        // A line can have instructions, and yet begin no statement.
+        let sites = lines.into_iter().map(|(number, places)| {
+            let functions = places.into_iter().filter_map(|(loaded, pc)| loaded.function_at(pc));
+            let functions: BTreeMap<u64, Rc<Function>> =
+                functions.map(|it| (it.entry, it)).collect();
+            let is_wanted = |line: &Line| line.number == number && line.file.is_named(file);
+            in_order(functions.values().flat_map(|it| it.sites_of_line(&is_wanted)).collect())
+        });
+        sites.into_iter().find(|sites| !sites.is_empty()).unwrap_or_default()
     }
 
     /// The source files whose path ends in these components.
@@ -261,32 +265,20 @@ fn files_named(loaded: &Loaded, name: &Path) -> Vec<Rc<SourceFile>> {
     files.map(|(_, file)| file).collect()
 }
 
-/// The first line from `line` on that has code, with file addresses in each function that has it.
-fn nearest_line(loaded: &Loaded, file: &Path, line: u32) -> Option<(u32, Vec<u64>)> {
-    let info = loaded.module.info()?;
-    let mut best: Option<(u32, Vec<u64>)> = None;
-    let mut offer = |number: u32, address: u64| match &mut best {
-        _ if number < line.max(1) => {}
-        Some((known, addresses)) if *known == number => addresses.push(address),
-        Some((known, _)) if *known < number => {}
-        _ => best = Some((number, vec![address])),
-    };
+/// Offers each line of a file that has code, with the file address of that code.
+fn for_each_place(loaded: &Loaded, file: &Path, mut offer: impl FnMut(u32, u64)) {
+    let Some(info) = loaded.module.info() else { return };
     for unit in info.compilation_units() {
         let files = info.files_named(&unit, file);
         if files.is_empty() {
             continue;
         }
         let is_in_file = |index: u64| files.iter().any(|file| u64::from(file.0) == index);
-        for row in info.rows(&unit).iter().filter(|it| it.is_statement) {
-            if is_in_file(row.file.into()) {
-                offer(row.line, row.range.start);
-            }
+        for row in info.rows(&unit).iter().filter(|row| is_in_file(row.file.into())) {
+            offer(row.line, row.range.start);
         }
-        // gcc marks the line of an inlined call. LLVM leaves it no row.
+        // A line with nothing but an inlined call may have no row.
         let root = info.root(&unit);
-        if root.producer().starts_with(b"GNU ") {
-            continue;
-        }
         for call in root.descendants_tagged(gimli::DW_TAG_inlined_subroutine) {
             if call.unsigned(gimli::DW_AT_call_file).is_some_and(is_in_file)
                 && let Some((line, entry)) = call.call_line().zip(call.entry(&call.ranges()))
@@ -295,7 +287,6 @@ fn nearest_line(loaded: &Loaded, file: &Path, line: u32) -> Option<(u32, Vec<u64
             }
         }
     }
-    best
 }
 
 /// Sorts sites, and drops those that were found in two ways.

@@ -8,15 +8,19 @@ use crate::flow::Passage;
 use crate::function::{Function, Site, Statement};
 use crate::scope::Scope;
 
+/// Each row that may be a copy costs a walk over the function.
+const COPY_LIMIT: usize = 64;
+
 impl Function {
     /// The sites of a line, for each instance that has it.
     pub(crate) fn sites_of_line(&self, is_wanted: &dyn Fn(&Line) -> bool) -> Vec<Site> {
         let mut statements: Vec<_> =
             self.statements().iter().filter(|it| is_wanted(&it.line)).cloned().collect();
-        if !self.has_statement_marks() {
-            statements.extend(self.inlined_calls().filter(|call| is_wanted(&call.line)));
-            statements.sort_by_key(|statement| statement.address);
-        }
+        let marked = statements.iter().filter(|statement| self.is_marked(statement));
+        let marked: HashSet<_> = marked.map(|statement| statement.scopes.last().cloned()).collect();
+        let calls = self.inlined_calls().filter(|call| is_wanted(&call.line));
+        statements.extend(calls.filter(|call| !marked.contains(&call.scopes.last().cloned())));
+        statements.sort_by_key(|statement| statement.address);
         let mut sites = Vec::new();
         while let Some(chain) = statements.first().map(|first| first.scopes.clone()) {
             let is_own = |statement: &mut Statement| statement.scopes.last() == chain.last();
@@ -31,7 +35,7 @@ impl Function {
                 sites.push(body);
                 continue;
             }
-            if self.has_statement_marks() {
+            if self.is_marked(&own[0]) {
                 // The other columns are later statements on the line, or parts of a `for`.
                 let first_column = own.iter().map(|statement| statement.line.column).min();
                 own.retain(|statement| Some(statement.line.column) == first_column);
@@ -61,21 +65,44 @@ impl Function {
             return Vec::new();
         }
         let chain: Rc<[Scope]> = chain.into();
-        let mut entries = vec![callee.entry()];
-        // A loop that was peeled or unrolled has several entries for one entry in the DWARF.
-        let is_within = |it: &&Statement| it.scopes.get(chain.len() - 1) == Some(callee);
-        if let Some(first) = self.statements_at(callee.entry()).iter().find(is_within) {
-            let is_copy = |it: &&Statement| {
-                it.line == first.line
-                    && it.line.column == first.line.column
-                    && it.scopes.last() == first.scopes.last()
-            };
-            let copies = self.statements().iter().filter(is_copy).cloned().collect();
-            entries = self.beginnings(copies).iter().map(|copy| copy.address).collect();
-            entries.dedup();
+        let mut entries = match self.has_statement_marks() {
+            true => self.marked_entries(&chain),
+            false => self.unmarked_entries(callee),
+        };
+        if entries.is_empty() {
+            entries.push(callee.entry());
         }
         let site = |address| Site { address, statement: self.opening_statement(&chain, address) };
         entries.into_iter().map(site).collect()
+    }
+
+    /// The DWARF gives one entry, but peeling or unrolling a loop copies the entry's mark.
+    fn marked_entries(&self, chain: &Rc<[Scope]>) -> Vec<u64> {
+        let here = chain.last().map(|callee| self.statements_at(callee.entry()));
+        let Some(first) = here.unwrap_or_default().iter().find(|it| it.scopes == *chain) else {
+            return Vec::new();
+        };
+        let is_copy = |it: &&Statement| {
+            it.line == first.line
+                && it.line.column == first.line.column
+                && it.scopes.last() == chain.last()
+        };
+        let copies = self.beginnings(self.statements().iter().filter(is_copy).cloned().collect());
+        let mut entries: Vec<_> = copies.iter().map(|copy| copy.address).collect();
+        entries.dedup();
+        entries
+    }
+
+    /// Where control first comes to an instance. Code with no line was moved, as out of a loop.
+    fn unmarked_entries(&self, callee: &Scope) -> Vec<u64> {
+        let rows = self.rows();
+        let pieces = callee.code().iter().flat_map(|&range| {
+            let rest = &rows[rows.partition_point(|row| row.range.end() <= range.start)..];
+            let within = rest.iter().take_while(move |row| row.range.start < range.end());
+            let with_line = within.filter(|row| row.line.number != 0 && !row.range.is_empty());
+            with_line.map(move |row| (row.range.start.max(range.start), &row.line))
+        });
+        self.first_reached(&pieces.collect(), false).into_iter().collect()
     }
 
     /// Of statements with one line and owner, in order, those at which an execution of it begins.
@@ -84,13 +111,15 @@ impl Function {
             return statements;
         }
         let first = statements[0].clone();
-        let kept = if self.has_statement_marks() {
-            self.marked_beginnings(&statements)
+        if self.is_marked(&first) {
+            let kept = self.marked_beginnings(&statements);
+            statements.retain(|statement| kept.contains(&(statement.address, statement.view)));
         } else {
             statements.dedup_by_key(|statement| statement.address);
-            self.first_reached(&statements)
-        };
-        statements.retain(|statement| kept.contains(&(statement.address, statement.view)));
+            let pieces = statements.iter().map(|it| (it.address, &it.line)).collect();
+            let kept = self.first_reached(&pieces, self.is_optimised());
+            statements.retain(|statement| kept.contains(&statement.address));
+        }
         if statements.is_empty() { vec![first] } else { statements }
     }
 
@@ -126,49 +155,67 @@ impl Function {
         };
         self.flow().orphans().for_each(|orphan| _ = visit(orphan));
         self.flow().walk_from_entry(&resumptions, visit);
+        // A macro's last mark can share the address of a label, and so seem to be jumped to.
+        let within = places.iter().filter(|(_, place)| !place.1).map(|(&address, _)| address);
+        self.flow().walk_after(&within.collect::<Vec<_>>(), |address| {
+            let Some(&(first_view, is_left)) = places.get(&address) else {
+                return Passage::Through;
+            };
+            if let Some(view) = first_view.filter(|_| is_left) {
+                kept.remove(&(address, view));
+            }
+            Passage::Blocked
+        });
         kept
     }
 
-    /// Without marks, a line's rows are mostly pieces of one execution. Those count that control
-    /// can reach first, and those that go round in a loop which was peeled.
-    fn first_reached(&self, rows: &[Statement]) -> HashSet<(u64, u32)> {
-        let addresses: BTreeSet<_> = rows.iter().map(|row| row.address).collect();
+    /// Without marks, rows are mostly pieces of one execution. Those count that control can reach
+    /// first, and their copies in loops that were peeled. With `any_loop`, so does a piece in any
+    /// loop that goes round without them.
+    fn first_reached(&self, pieces: &BTreeMap<u64, &Line>, any_loop: bool) -> BTreeSet<u64> {
+        if pieces.len() < 2 {
+            return pieces.keys().copied().collect();
+        }
         let mut kept = BTreeSet::new();
         self.flow().walk_from_entry(&[], |address| {
-            if !addresses.contains(&address) {
+            if !pieces.contains_key(&address) {
                 return Passage::Through;
             }
             kept.insert(address);
             Passage::Blocked
         });
-        let is_optimised = self.scope.as_ref().is_some_and(|scope| {
-            let die = scope.die();
-            let lists_calls =
-                die.flag(gimli::DW_AT_call_all_calls) || die.flag(gimli::DW_AT_GNU_all_call_sites);
-            lists_calls && !die.producer().starts_with(b"GNU ")
-        });
-        let columns: HashSet<_> =
-            rows.iter().filter(|it| kept.contains(&it.address)).map(|it| it.line.column).collect();
-        let may_be_copy = |row: &&Statement| {
-            is_optimised || row.line.column != 0 && columns.contains(&row.line.column)
+        if kept.is_empty() {
+            kept.extend(pieces.keys().next());
+        }
+        let firsts: Vec<_> = kept.iter().take(COPY_LIMIT).map(|address| pieces[address]).collect();
+        let is_copy = |line: &Line| {
+            line.column != 0 && firsts.iter().any(|it| *it == line && it.column == line.column)
         };
-        for row in rows.iter().filter(may_be_copy).take(COPY_LIMIT) {
+        let others =
+            pieces.iter().filter(|(it, line)| !kept.contains(it) && (any_loop || is_copy(line)));
+        for piece in others.map(|(&address, _)| address).take(COPY_LIMIT).collect::<Vec<_>>() {
             let mut comes_round = false;
-            self.flow().walk_after(row.address, |address| {
-                comes_round |= address == row.address;
+            self.flow().walk_after(&[piece], |address| {
+                comes_round |= address == piece;
                 if kept.contains(&address) { Passage::Blocked } else { Passage::Through }
             });
             if comes_round {
-                kept.insert(row.address);
+                kept.insert(piece);
             }
         }
-        let kept = rows.iter().filter(|row| kept.contains(&row.address));
-        kept.map(|row| (row.address, row.view)).collect()
+        kept
+    }
+
+    /// clang describes calls only when it optimises. rustc gives no sign.
+    fn is_optimised(&self) -> bool {
+        let lists_calls = |die: Die| {
+            !die.producer().starts_with(b"GNU ")
+                && (die.flag(gimli::DW_AT_call_all_calls)
+                    || die.flag(gimli::DW_AT_GNU_all_call_sites))
+        };
+        self.has_statement_marks() || self.scope.as_ref().map(Scope::die).is_some_and(lists_calls)
     }
 }
-
-/// Each row that may be a copy costs a walk over the function.
-const COPY_LIMIT: usize = 64;
 
 /// gcc can split a function and inline the rest back, as a call from the function's own heading.
 fn is_split_from(callee: &Scope, caller: &Scope) -> bool {

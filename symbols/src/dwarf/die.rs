@@ -13,7 +13,7 @@ use crate::bytes::Reader;
 
 /// How many origins and specifications are followed. Real chains have three, and cycles no end.
 const CHAIN_LIMIT: usize = 8;
-const RANGE_LIMIT: usize = 1 << 16;
+const LIST_LIMIT: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Language {
@@ -228,7 +228,7 @@ impl Die {
         if let Some(list) = self.attribute(gimli::DW_AT_ranges) {
             let list = self.info.checked(self.dwarf().attr_ranges(self.unit(), list)).flatten();
             let list = list.into_iter().flatten().map_while(|range| self.info.checked(range));
-            ranges.extend(list.take(RANGE_LIMIT).map(|it| Range::between(it.begin, it.end)));
+            ranges.extend(list.take(LIST_LIMIT).map(|it| Range::between(it.begin, it.end)));
         } else if let Some(low) = self.address(gimli::DW_AT_low_pc) {
             ranges.extend(match self.attribute(gimli::DW_AT_high_pc) {
                 Some(AttributeValue::Udata(length)) => Some(Range::new(low, length)),

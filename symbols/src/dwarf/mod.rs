@@ -29,6 +29,9 @@ use crate::elf::Elf;
 use crate::sources::SourceMap;
 use crate::text::{Warnings, shown};
 
+/// How many ranges one map may hold. Damaged entries can all share one long list.
+pub const RANGE_LIMIT: usize = 1 << 23;
+
 /// Ranges that may nest or overlap, each with a value.
 pub struct RangeMap<T> {
     /// By start, each with the greatest end so far.
@@ -176,7 +179,8 @@ impl DebugInfo {
             let Some(unit) = self.unit(&self.main, index) else { continue };
             let listed = self.checked(unit.dwarf().unit_ranges(&unit.inner));
             let own = listed.into_iter().flatten().map_while(Result::ok);
-            let kept = own.filter(|range| self.is_code(range.begin));
+            let kept =
+                own.filter(|range| self.is_code(range.begin)).take(RANGE_LIMIT - ranges.len());
             ranges.extend(kept.map(|range| (Range::between(range.begin, range.end), index)));
         }
         RangeMap::new(ranges)
@@ -190,7 +194,7 @@ impl DebugInfo {
             let ranges = functions.flat_map(|function| {
                 function.ranges().into_iter().map(move |range| (range, function.offset))
             });
-            RangeMap::new(ranges.collect())
+            RangeMap::new(ranges.take(RANGE_LIMIT).collect())
         });
         root.at(*functions.at(address).next()?)
     }

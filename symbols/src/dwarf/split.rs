@@ -104,8 +104,10 @@ impl DebugInfo {
             }
         }
         let package = self.split.package.get().and_then(Option::as_ref);
+        // A damaged index can claim billions of rows with nothing in them.
         let rows = 1..=package.map_or(0, |package| package.tu_index.unit_count());
-        let packaged = rows.map_while(|row| self.packaged_types(row));
+        let packaged =
+            rows.map_while(|row| self.packaged_types(row).filter(|it| it.headers.len() == 1));
         for container in packaged.chain(self.supplementary.clone()) {
             units.extend(self.units_of(&container));
         }
