@@ -102,6 +102,7 @@ pub(crate) struct Cache {
     statements: OnceCell<Vec<Statement>>,
     instances: OnceCell<Instances>,
     flow: OnceCell<Flow>,
+    body: OnceCell<Site>,
     has_marks: OnceCell<bool>,
 }
 
@@ -160,8 +161,18 @@ impl Function {
     /// row a statement whenever the line changes.
     pub fn has_statement_marks(&self) -> bool {
         *self.cache.has_marks.get_or_init(|| {
-            let is_gcc = |scope: &Scope| scope.die().producer().starts_with(b"GNU ");
-            self.scope.as_ref().is_some_and(is_gcc) && self.rows().iter().any(|it| !it.is_statement)
+            let Some(die) = self.scope.as_ref().map(Scope::die) else { return false };
+            let mut words = die.producer().split(|&byte| byte == b' ');
+            if words.next() != Some(b"GNU") {
+                return false;
+            }
+            let options: Vec<_> = words.filter(|word| word.starts_with(b"-")).collect();
+            if options.is_empty() {
+                return self.rows().iter().any(|row| row.range.start == self.entry && row.view > 0);
+            }
+            // An attribute can turn optimisation off for one function.
+            options.iter().rfind(|it| it.starts_with(b"-O")).is_some_and(|level| level != b"-O0")
+                && self.rows().iter().any(|row| !row.is_statement || row.view > 0)
         })
     }
 
@@ -192,8 +203,14 @@ impl Function {
 
     /// Where `break` and `step` stop: past the prologue, as gdb would.
     pub fn body(&self) -> Site {
-        let address = self.end_of_prologue();
-        Site { address, statement: self.opening_statement(&self.instances().chains[0], address) }
+        let find = || {
+            let address = self.end_of_prologue();
+            Site {
+                address,
+                statement: self.opening_statement(&self.instances().chains[0], address),
+            }
+        };
+        self.cache.body.get_or_init(find).clone()
     }
 
     fn end_of_prologue(&self) -> u64 {

@@ -156,8 +156,15 @@ impl Module {
     }
 
     fn described_function(&self, scope: Scope, lines: &Lines, pc: u64) -> Rc<Function> {
+        let name = |scope: &Scope| {
+            scope.qualify(|| {
+                let symbol = self.symbols().at(scope.entry().wrapping_sub(lines.bias))?;
+                Some(names::function_name(names::split_clone(self.symbols().raw_name(&symbol)).0))
+            });
+            scope.name()
+        };
         self.remembered((lines.bias, scope.entry()), pc, || Function {
-            name: Some(scope.name()),
+            name: Some(name(&scope)),
             entry: scope.entry(),
             ranges: scope.ranges(),
             scope: Some(scope),

@@ -4,20 +4,22 @@
 //! also marks where statements begin, and those marks stay put while instructions move. Several
 //! of caller and callee can share an address that neither covers, so their lines must decide.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Bound::{Excluded, Included};
 use std::path::Path;
 use std::rc::Rc;
 
-use crate::dwarf::{Language, Line, RANGE_LIMIT, RangeMap};
+use crate::dwarf::{Language, Line, RANGE_LIMIT};
 use crate::function::{Row, Statement};
 use crate::scope::Scope;
 
 const DEPTH_LIMIT: usize = 256;
 
 pub struct Instances {
-    /// Each instance after those that it is inlined into. A caller's chain precedes its callees'.
+    /// For each instance, the scopes down to it. A caller's chain precedes its callees'.
     pub chains: Vec<Rc<[Scope]>>,
-    by_address: RangeMap<usize>,
+    /// Each address at which the deepest instance changes.
+    boundaries: BTreeMap<u64, usize>,
 }
 
 impl Instances {
@@ -46,17 +48,25 @@ impl Instances {
             });
             pending.extend(blocks.map(|block| (block, bias, owner)));
         }
-        let ranges = chains.iter().enumerate().flat_map(|(index, chain)| {
-            chain.last().into_iter().flat_map(Scope::code).map(move |&range| (range, index))
-        });
-        Self { by_address: RangeMap::new(ranges.collect()), chains }
+        let mut boundaries = BTreeMap::new();
+        for (index, chain) in chains.iter().enumerate().skip(1) {
+            for range in chain.last().into_iter().flat_map(Scope::code) {
+                let resumes = owner_at(&boundaries, range.end());
+                boundaries.extract_if(range.start..range.end(), |_, _| true).for_each(drop);
+                boundaries.extend([(range.start, index), (range.end(), resumes)]);
+            }
+        }
+        Self { chains, boundaries }
     }
 
     /// The deepest instance whose code holds `address`.
     pub fn covering(&self, address: u64) -> usize {
-        let covering = self.by_address.at(address).copied();
-        covering.max_by_key(|&index| (self.chains[index].len(), index)).unwrap_or(0)
+        owner_at(&self.boundaries, address)
     }
+}
+
+fn owner_at(boundaries: &BTreeMap<u64, usize>, address: u64) -> usize {
+    boundaries.range(..=address).next_back().map_or(0, |(_, &index)| index)
 }
 
 /// A function in the source, with its instances in one physical function.
@@ -163,9 +173,9 @@ impl<'a> Owners<'a> {
                 closeness == 0 || !earlier.is_empty() && row.line.column < start.column
             } else if nearest.is_local && !earlier.is_empty() {
                 let is_past_known_lines = nearest.lines.last().is_none_or(|&last| last < number);
-                let outer_has_resumed = earlier
-                    .iter()
-                    .any(|outer| outer.lines.range(start.number + 1..=number).next().is_some());
+                let outer_has_resumed = earlier.iter().any(|outer| {
+                    outer.lines.range((Excluded(start.number), Included(number))).next().is_some()
+                });
                 is_past_known_lines && (closeness == 0 || outer_has_resumed)
             } else {
                 false
@@ -178,8 +188,8 @@ impl<'a> Owners<'a> {
     }
 }
 
-/// g++ 12 marks only the heading and the loops of a template. For an instance in which most lines
-/// have no mark, a statement is taken to begin wherever its instructions come to such a line.
+/// g++ 12 marks only the heading and the loops of a template, and other instances can lose their
+/// marks. There a statement is taken to begin wherever the instructions come to an unmarked line.
 pub fn unmarked_statements(
     instances: &Instances,
     rows: &[Row],
@@ -207,7 +217,8 @@ pub fn unmarked_statements(
         });
         let unmarked: BTreeSet<_> = rows.iter().map(|row| row.line.number).collect();
         let is_template = || scope.language() == Language::Cpp && scope.name().contains('<');
-        if unmarked.len() >= marked.len().max(1) && is_template() {
+        let has_lost_all = marked.iter().all(|&number| number == heading.number);
+        if has_lost_all || unmarked.len() >= marked.len() && is_template() {
             statements.extend(rows.iter().map(|row| Statement {
                 address: row.range.start,
                 view: row.view,

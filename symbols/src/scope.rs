@@ -8,6 +8,7 @@ use std::rc::Rc;
 use retake_trace_format::Range;
 
 use crate::dwarf::{Die, Language, Line};
+use crate::names::Name;
 
 #[derive(Clone)]
 pub struct Scope(Rc<Instance>);
@@ -18,6 +19,8 @@ struct Instance {
     ranges: Vec<Range>,
     entry: u64,
     name: OnceCell<String>,
+    declared: OnceCell<Option<Line>>,
+    call_line: OnceCell<Option<Line>>,
 }
 
 impl Scope {
@@ -26,7 +29,23 @@ impl Scope {
         let mut ranges = die.ranges();
         let entry = die.entry(&ranges)?.wrapping_add(bias);
         ranges.iter_mut().for_each(|range| range.start = range.start.wrapping_add(bias));
-        Some(Self(Rc::new(Instance { die, bias, ranges, entry, name: OnceCell::new() })))
+        let (name, declared, call_line) = Default::default();
+        Some(Self(Rc::new(Instance { die, bias, ranges, entry, name, declared, call_line })))
+    }
+
+    /// With line tables alone, a function is in no namespace, and only its symbol is qualified.
+    pub(crate) fn qualify(&self, symbol_name: impl FnOnce() -> Option<String>) {
+        let Some(own) = self.0.die.function_name() else { return };
+        let is_bare = || {
+            matches!(self.language(), Language::Cpp | Language::Rust)
+                && !self.0.die.is_local()
+                && self.0.die.name().is_some_and(|name| name == own)
+        };
+        let is_longer = |full: &String| {
+            Name::parse(full).key() == Name::parse(&own).key() && full.contains("::")
+        };
+        let name = is_bare().then(symbol_name).flatten().filter(is_longer).unwrap_or(own);
+        self.0.name.get_or_init(|| name);
     }
 
     /// Qualified, without parameters.
@@ -61,13 +80,14 @@ impl Scope {
     }
 
     pub fn call_line(&self) -> Option<Line> {
-        self.0.die.call_line()
+        self.0.call_line.get_or_init(|| self.0.die.call_line()).clone()
     }
 
     pub fn declared(&self) -> Option<Line> {
         let die = &self.0.die;
         // gcc gives the place of a lambda only to its class.
-        die.declared().or_else(|| die.origins().last()?.parent()?.declared())
+        let read = || die.declared().or_else(|| die.origins().last()?.parent()?.declared());
+        self.0.declared.get_or_init(read).clone()
     }
 
     pub fn language(&self) -> Language {

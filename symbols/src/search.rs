@@ -83,9 +83,7 @@ impl Program {
         if !wants_stub {
             sites.extend(self.libraries(false).flat_map(described));
         }
-        // Rust's `main` is what the user means, not the C function that starts its runtime.
-        let has_main = name == "main" && !sites.is_empty();
-        for loaded in self.modules.iter().filter(|_| !has_main) {
+        for loaded in &self.modules {
             let symbols = loaded.module.symbols();
             for entry in matching(symbols, name, Name::is_suffix_of) {
                 let raw = symbols.raw_name(&entry);
@@ -105,6 +103,10 @@ impl Program {
         }
         if wants_stub {
             return stubs;
+        }
+        // Rust's `main` is what the user means, not the C function that starts its runtime.
+        if name == "main" && sites.iter().any(|site| site.statement.is_some()) {
+            sites.retain(|site| site.statement.is_some());
         }
         if sites.is_empty() || needs_stubs {
             sites.extend(stubs);

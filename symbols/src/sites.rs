@@ -102,7 +102,12 @@ impl Function {
             let with_line = within.filter(|row| row.line.number != 0 && !row.range.is_empty());
             with_line.map(move |row| (row.range.start.max(range.start), &row.line))
         });
-        self.first_reached(&pieces.collect(), false).into_iter().collect()
+        let entries = self.first_reached(&pieces.collect(), false).into_iter().enumerate();
+        // The loop that was peeled may be the callee's own.
+        let is_entry = |&(index, address): &(usize, u64)| {
+            index == 0 || !self.comes_round(address, |other| callee.contains(other))
+        };
+        entries.filter(is_entry).map(|(_, address)| address).collect()
     }
 
     /// Of statements with one line and owner, in order, those at which an execution of it begins.
@@ -194,16 +199,21 @@ impl Function {
         let others =
             pieces.iter().filter(|(it, line)| !kept.contains(it) && (any_loop || is_copy(line)));
         for piece in others.map(|(&address, _)| address).take(COPY_LIMIT).collect::<Vec<_>>() {
-            let mut comes_round = false;
-            self.flow().walk_after(&[piece], |address| {
-                comes_round |= address == piece;
-                if kept.contains(&address) { Passage::Blocked } else { Passage::Through }
-            });
-            if comes_round {
+            if self.comes_round(piece, |address| !kept.contains(&address)) {
                 kept.insert(piece);
             }
         }
         kept
+    }
+
+    /// Whether the instruction at `start` can run again, by way of those that `is_open`.
+    fn comes_round(&self, start: u64, is_open: impl Fn(u64) -> bool) -> bool {
+        let mut comes_round = false;
+        self.flow().walk_after(&[start], |address| {
+            comes_round |= address == start;
+            if is_open(address) { Passage::Through } else { Passage::Blocked }
+        });
+        comes_round
     }
 
     /// clang describes calls only when it optimises. rustc gives no sign.

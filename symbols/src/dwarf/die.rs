@@ -13,6 +13,8 @@ use crate::bytes::Reader;
 
 /// How many origins and specifications are followed. Real chains have three, and cycles no end.
 const CHAIN_LIMIT: usize = 8;
+const LINKS: [DwAt; 3] =
+    [gimli::DW_AT_abstract_origin, gimli::DW_AT_specification, gimli::DW_AT_signature];
 const LIST_LIMIT: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -92,35 +94,30 @@ impl Die {
 
     /// The entry's own attribute.
     pub fn attribute(&self, name: DwAt) -> Option<AttributeValue<Reader>> {
+        Some(self.first_attribute(&[name])?.1)
+    }
+
+    /// The first of `names` that the entry has. No other attribute is decoded.
+    fn first_attribute(&self, names: &[DwAt]) -> Option<(DwAt, AttributeValue<Reader>)> {
         let read = || {
             let mut entries = self.unit().entries_raw(Some(self.offset))?;
-            let specifications = entries.read_abbreviation()?.map_or(&[][..], |it| it.attributes());
-            let Some(index) = specifications.iter().position(|it| it.name() == name) else {
-                return Ok(None);
-            };
-            entries.skip_attributes(&specifications[..index])?;
-            Ok(Some(entries.read_attribute(specifications[index])?.value()))
+            let present = entries.read_abbreviation()?.map_or(&[][..], |it| it.attributes());
+            let position = |&name| present.iter().position(|it| it.name() == name);
+            let Some(index) = names.iter().find_map(position) else { return Ok(None) };
+            entries.skip_attributes(&present[..index])?;
+            let attribute = entries.read_attribute(present[index])?;
+            Ok(Some((attribute.name(), attribute.value())))
         };
         self.info.checked(read())?
     }
 
     /// This entry, and then each that the one before completes or is a copy of.
     pub fn origins(&self) -> impl Iterator<Item = Die> + use<> {
-        let mut chain = (Some(self.clone()), true);
-        let next = move || {
-            let (current, is_first) = &mut chain;
-            if !std::mem::take(is_first) {
-                *current = current.as_ref()?.origin();
-            }
-            current.clone()
-        };
-        std::iter::from_fn(next).take(CHAIN_LIMIT)
+        std::iter::successors(Some(self.clone()), Die::origin).take(CHAIN_LIMIT)
     }
 
     fn origin(&self) -> Option<Die> {
-        let links = [gimli::DW_AT_abstract_origin, gimli::DW_AT_specification];
-        let link = links.into_iter().find_map(|name| self.attribute(name));
-        self.follow(link.or_else(|| self.attribute(gimli::DW_AT_signature))?)
+        self.follow(self.first_attribute(&LINKS)?.1)
     }
 
     /// An attribute of this entry or an origin, with the entry that has it.
@@ -130,7 +127,14 @@ impl Die {
             gimli::DW_AT_declaration | gimli::DW_AT_sibling => 1,
             _ => CHAIN_LIMIT,
         };
-        self.origins().take(depth).find_map(|die| die.attribute(name).map(|value| (die, value)))
+        let mut die = self.clone();
+        for _ in 0..depth {
+            match die.first_attribute(&[name, LINKS[0], LINKS[1], LINKS[2]])? {
+                (found, value) if found == name => return Some((die, value)),
+                (_, link) => die = die.follow(link)?,
+            }
+        }
+        None
     }
 
     /// An inherited constant.
@@ -272,11 +276,11 @@ impl Die {
 
     fn line(&self, [file, line, column]: [DwAt; 3]) -> Option<Line> {
         let number = |name| u32::try_from(self.unsigned(name)?).ok();
-        let (owner, _) = self.inherited(file)?;
+        let (owner, AttributeValue::FileIndex(file)) = self.inherited(file)? else { return None };
         Some(Line {
             number: number(line).filter(|&number| number != 0)?,
             column: number(column).unwrap_or(0),
-            file: self.info.file(&owner.unit, owner.unsigned(file)?)?,
+            file: self.info.file(&owner.unit, file)?,
         })
     }
 }

@@ -1,4 +1,5 @@
 // Calls and loops that an optimiser inlines, clones, splits and duplicates.
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -63,6 +64,7 @@ KEEP void loops(int count)
 
 KEEP void branches(int which)
 {
+    assert(which >= 0 && which < five); // assertion
     switch (which) {
     case 0: sink = 7; break;
     case 1: sink += 2; break;

@@ -29,6 +29,7 @@ const C_ANYWHERE: &[(&str, usize)] = &[
     (":outer-second", 2),
     (":cloned", 2),
     (":cold-first", 1),
+    (":assertion", 5),
     (":joined", 5),
 ];
 
@@ -154,7 +155,14 @@ fn rust_names() {
 
 #[test]
 fn prologues_end_where_gdb_says() {
-    for command in ["gcc -g", "gcc -g -fstack-protector-all", "gcc -g -O2", "clang -g"] {
+    for command in [
+        "gcc -g",
+        "gcc -g -fstack-protector-all",
+        "gcc -g -O2",
+        "gcc -g -gno-record-gcc-switches",
+        "gcc -g -O2 -gno-record-gcc-switches",
+        "clang -g",
+    ] {
         let fixture = Fixture::build("calls.c", command);
         let program = fixture.open();
         for name in ["main", "loops", "branches"] {

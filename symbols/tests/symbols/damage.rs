@@ -66,7 +66,6 @@ fn exercise(program: &Program, source: &str, noise: &mut Noise) -> usize {
 
 #[test]
 fn random_damage() {
-    let rounds = std::env::var("RETAKE_DAMAGE_ROUNDS").map_or(150, |it| it.parse().unwrap());
     for (source, command, afterwards, victim) in [
         ("calls.c", "gcc -g -O2", "", "program"),
         ("calls.c", "clang -g -O2 -fno-asynchronous-unwind-tables", "", "program"),
@@ -80,7 +79,7 @@ fn random_damage() {
         let mut targets: Vec<_> = sections(&whole).into_iter().map(|(_, range)| range).collect();
         targets.extend([0..0x200, whole.len() - 0x200..whole.len()]);
         let mut found = 0;
-        for seed in 0..rounds {
+        for seed in 0..150 {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut bytes = whole.clone();
             for _ in 0..random.usize(1..40) {

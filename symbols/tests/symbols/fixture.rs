@@ -1,5 +1,6 @@
 //! Building and opening the programs in `tests/programs`.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -71,4 +72,12 @@ pub fn load(path: &Path, bias: u64, map: SourceMap) -> Loaded {
 
 pub fn warnings(program: &Program) -> Vec<String> {
     program.modules[0].module.take_warnings()
+}
+
+/// Runs one test again in a process of its own, as variables cannot be set while others run.
+pub fn run_again(test: &str, variables: &[(&str, &OsStr)]) {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    let output = command.args(["--exact", test]).envs(variables.iter().copied()).output().unwrap();
+    let said = String::from_utf8_lossy(&output.stdout);
+    assert!(said.contains("1 passed"), "{said}");
 }

@@ -1,11 +1,10 @@
 //! Every form in which debug information comes gives the same answers.
 
 use std::env;
-use std::process::Command;
 
 use retake_symbols::{Category, Language, Program, SourceMap, gimli};
 
-use crate::fixture::{BIAS, Fixture, load, warnings};
+use crate::fixture::{BIAS, Fixture, load, run_again, warnings};
 
 const SEPARATE: &str = "objcopy --only-keep-debug program program.debug; strip program";
 const LINK: &str = "objcopy --add-gnu-debuglink=program.debug program";
@@ -128,25 +127,20 @@ fn a_debug_file_of_another_build_is_refused() {
 
 #[test]
 fn by_build_id() {
-    // The variable cannot be set while other tests run, so this test runs itself again.
-    const FOLDER: &str = "RETAKE_BUILD_ID_FIXTURE";
-    if let Some(program) = env::var_os(FOLDER) {
+    const PROGRAM: &str = "RETAKE_FIXTURE";
+    if let Some(program) = env::var_os(PROGRAM) {
         let program = Program { modules: vec![load(program.as_ref(), BIAS, SourceMap::default())] };
         return assert!(program.sites_of_function("loops")[0].statement.is_some());
     }
     let fixture = Fixture::build("calls.c", "gcc -g -Wl,--build-id=0x0123456789");
     fixture.run(SEPARATE);
     fixture.run("mkdir -p debug/.build-id/01; mv program.debug debug/.build-id/01/23456789.debug");
-    let again = Command::new(env::current_exe().unwrap())
-        .args(["--exact", "forms::by_build_id"])
-        .env(FOLDER, fixture.path("program"))
-        .env(
-            "RETAKE_DEBUG_PATH",
-            env::join_paths(["none", "debug"].map(|it| fixture.path(it))).unwrap(),
-        )
-        .output();
-    let said = String::from_utf8(again.unwrap().stdout).unwrap();
-    assert!(said.contains("1 passed"), "{said}");
+    let folders = env::join_paths(["none", "debug"].map(|it| fixture.path(it))).unwrap();
+    let program = fixture.path("program");
+    run_again(
+        "forms::by_build_id",
+        &[(PROGRAM, program.as_ref()), ("RETAKE_DEBUG_PATH", &folders)],
+    );
 }
 
 #[test]
@@ -185,4 +179,15 @@ fn symbols_files_and_completions() {
     assert_eq!(program.complete("ns::tw", 9), ["ns::twice<double>", "ns::twice<int>"]);
     assert_eq!(program.complete("names.", 9), ["names.cpp"]);
     assert_eq!(program.complete("hidd", 9), ["hidden"]);
+}
+
+#[test]
+fn with_line_tables_alone() {
+    let fixture = Fixture::build("shapes.rs", "rustc -O -Cdebuginfo=line-tables-only");
+    let program = fixture.open();
+    let [main] = &program.sites_of_function("main")[..] else { panic!() };
+    assert_eq!(program.scopes_at(main.address)[0].name(), "shapes::main");
+    let [new] = &program.sites_of_function("geometry::Square::new")[..] else { panic!() };
+    assert_eq!(new.statement.as_ref().unwrap().line.file.name, "shapes.rs");
+    assert_eq!(fixture.sites(&program, ":only-a-call").len(), 1);
 }

@@ -2,12 +2,13 @@
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::process::Command;
 use std::rc::Rc;
 
 use retake_symbols::{SourceFile, SourceMap, Sources};
 use tempfile::TempDir;
 
-use crate::fixture::Fixture;
+use crate::fixture::{Fixture, run_again};
 
 fn file(path: &Path) -> SourceFile {
     SourceFile { path: path.to_owned(), name: String::new(), md5: None }
@@ -65,13 +66,29 @@ fn a_changed_source_is_warned_of_once() {
 }
 
 #[test]
-fn rusts_library_is_in_the_toolchain_or_the_remedy_says_how_to_get_it() {
-    let fixture = Fixture::build("shapes.rs", "rustc -g");
-    let file = fixture.open().source_files("core/src/hint.rs").remove(0);
-    let sysroot = fixture.run("rustc --print sysroot");
-    let expected = Path::new(sysroot.trim()).join("lib/rustlib/src/rust/library/core/src/hint.rs");
-    match Sources::new(Rc::default()).text(&file) {
-        Ok(text) => assert_eq!(text.path, expected),
-        Err(error) => assert!(!expected.exists() && error.contains("rust-src"), "{error}"),
+fn rusts_library() {
+    const IS_SET_UP: &str = "RETAKE_FIXTURE";
+    if std::env::var_os(IS_SET_UP).is_some() {
+        let sources = Sources::new(Rc::default());
+        let text = |commit| sources.text(&file(format!("/rustc/{commit}/library/a.rs").as_ref()));
+        assert_eq!(text("default").unwrap().lines, ["default"]);
+        assert_eq!(text("other").unwrap().lines, ["other"]);
+        return assert!(text("absent").unwrap_err().contains("rust-src"));
     }
+    let home = TempDir::new().unwrap();
+    // A shell writes these: a script that this process had open could be busy in another's fork.
+    let make_toolchains = r#"for top in default toolchains/other; do
+        name=${top#*/} library=$top/lib/rustlib/src/rust/library
+        mkdir -p $top/bin $library
+        echo $name >$library/a.rs
+        printf '#!/bin/sh\ncase $1 in -vV) echo commit-hash: %s;; *) echo "%s";; esac' \
+            $name "$PWD/$top" >$top/bin/rustc
+        chmod +x $top/bin/rustc
+    done"#;
+    let made = Command::new("sh").args(["-ec", make_toolchains]).current_dir(&home).status();
+    assert!(made.unwrap().success());
+    let path = home.path().join("default/bin");
+    let variables =
+        [(IS_SET_UP, "1".as_ref()), ("PATH", path.as_ref()), ("RUSTUP_HOME", home.path().as_ref())];
+    run_again("sources::rusts_library", &variables);
 }
