@@ -160,8 +160,12 @@ impl Context<'_> {
             fail!("Attempt to take contents of a non-pointer value.");
         };
         if let Some(implicit) = pointer.implicit_pointer() {
-            let whole = self.value_here(&implicit.variable);
-            return Ok(whole.part(target.clone(), implicit.offset as u64));
+            return Ok(match &implicit.variable {
+                Some(variable) => {
+                    self.value_of(variable).part(target.clone(), implicit.offset as u64)
+                }
+                None => Value::new(target.clone(), Contents::OptimizedOut),
+            });
         }
         Ok(Value::at(target.clone(), self.word_of(pointer)?))
     }

@@ -4,7 +4,7 @@
 //! the languages' rules, and mostly spares the index of the whole program.
 
 use crate::syntax::{Base, Derivation, TypeName};
-use crate::types::{Count, Kind, Origin, Signature, Type};
+use crate::types::{Count, Kind, Origin, Signature, Type, gcc_spelling};
 use crate::variables::declarations;
 use crate::{Context, Result, Value, Variable};
 use retake_symbols::gimli::{self, Reader as _};
@@ -189,6 +189,9 @@ impl Context<'_> {
     pub(crate) fn ranked(&self, category: Category, name: &str) -> Vec<(Die, u64)> {
         let name = name.trim_start_matches("::");
         let mut found = self.program.find(category, name);
+        if found.is_empty() && gcc_spelling(name) != name {
+            found = self.program.find(category, &gcc_spelling(name));
+        }
         let scope = self.scopes.last();
         let here = scope.map(Scope::die);
         found.sort_by_cached_key(|(die, bias)| {

@@ -50,7 +50,8 @@ pub struct Held {
 pub struct ImplicitPointer {
     /// Where it lies among the held bytes.
     pub position: u64,
-    pub variable: Variable,
+    /// gcc loses it when it splits the debug information.
+    pub variable: Option<Variable>,
     pub offset: i64,
 }
 

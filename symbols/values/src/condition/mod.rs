@@ -13,6 +13,7 @@ use crate::syntax::{Expression, Unary};
 use crate::types::{Count, Kind, Member, Position, Type};
 use crate::{Context, Error, Result, Value};
 use code::Code;
+use retake_symbols::Frame;
 use retake_translator::probes::{Binary, Op};
 
 struct Compiler<'k, 'c> {
@@ -169,9 +170,13 @@ impl Context<'_> {
     /// For a breakpoint at the frame's pc and view. Nothing else of the frame is used, and no
     /// memory is read. `None` if the debugger has to evaluate the condition at each hit.
     pub fn compile_condition(&mut self, text: &str) -> Result<Option<Vec<Op>>> {
-        let expression = self.parse(text)?;
-        self.check_names(&expression)?;
-        match (Compiler { context: self }).truth(&expression) {
+        let frame =
+            &Frame { pc: self.frame.pc, view: self.frame.view, is_exact: true, ..Frame::default() };
+        let context =
+            &mut Context { program: self.program, frame, scopes: self.scopes, target: self.target };
+        let expression = context.parse(text)?;
+        context.check_names(&expression)?;
+        match (Compiler { context }).truth(&expression) {
             Ok(code) => Ok(code.finish()),
             Err(Refusal::Unsupported) => Ok(None),
             Err(Refusal::Wrong(error)) => Err(error),

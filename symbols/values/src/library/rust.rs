@@ -2,8 +2,9 @@
 
 use super::storage::Storage;
 use super::{Collection, NoView, Shape, Text, View, Viewed, expected, plausible};
-use crate::types::{Position, Type};
-use crate::{Context, Value};
+use crate::types::{Origin, Position, Type};
+use crate::{Context, Value, Variable};
+use retake_symbols::gimli;
 
 const VALUE: Shape = Shape(" = {value = ", "}");
 const BARE: Shape = Shape("", "");
@@ -39,6 +40,12 @@ impl Context<'_> {
     pub(super) fn rust_view(&mut self, value: &Value, name: &str) -> Viewed {
         if is_slice(&value.ty) {
             return self.rust_slice(value, name);
+        }
+        if let [pointer, vtable] = value.ty.members()
+            && pointer.label() == "pointer"
+            && vtable.label() == "vtable"
+        {
+            return self.trait_object(value, name);
         }
         let short = expected(short_name(name).filter(|_| value.ty.variants().is_none()))?;
         let argument = |index| expected(value.ty.argument(index));
@@ -148,6 +155,31 @@ impl Context<'_> {
         // Otherwise it leads to a struct whose last field has no fixed size.
         expected(target.starts_with('[').then_some(()))?;
         Ok(View::Collection(sized(name, length, &first.ty.clone(), Storage::Contiguous(first))?))
+    }
+
+    /// rustc describes each vtable as a variable, whose type names the type that it is for.
+    fn trait_object(&mut self, value: &Value, name: &str) -> Viewed {
+        let target = name
+            .trim_start_matches("alloc::boxed::Box<")
+            .trim_start_matches(['&', '('])
+            .trim_start_matches("mut ");
+        expected(target.trim_start_matches('(').strip_prefix("dyn "))?;
+        let (pointer, vtable) =
+            (self.nested_word(value, "pointer")?, self.nested_word(value, "vtable")?);
+        let scope = expected(self.scopes.last())?;
+        let root = expected(scope.die().at(scope.die().unit().header.root_offset()))?;
+        let concrete = root
+            .children()
+            .into_iter()
+            .filter(|die| die.tag() == gimli::DW_TAG_variable)
+            .find_map(|die| {
+                let concrete =
+                    die.reference(gimli::DW_AT_type)?.reference(gimli::DW_AT_containing_type)?;
+                (self.value_here(&Variable::new(die, scope.bias())).address == Some(vtable))
+                    .then_some(concrete)
+            });
+        let ty = Origin::new(expected(concrete)?, self.program).as_type();
+        Ok(View::wrapper(name.into(), Value::at(ty, pointer), VALUE))
     }
 
     fn owned_text(&mut self, value: &Value, short: &str) -> Viewed {

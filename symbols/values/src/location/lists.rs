@@ -113,7 +113,10 @@ fn view_list(die: &Die) -> Option<Reader> {
         gimli::EndianSlice::new(&[], gimli::LittleEndian)
     });
     let mut list = sections.into_iter().nth(usize::from(die.unit().encoding().version >= 5))?;
-    list.skip(offset).ok()?;
+    // In a split unit, gcc counts from the table of the lists' offsets.
+    let is_indexed =
+        matches!(die.attribute(gimli::DW_AT_location), Some(AttributeValue::DebugLocListsIndex(_)));
+    list.skip(offset.checked_add(if is_indexed { die.unit().loclists_base.0 } else { 0 })?).ok()?;
     Some(list)
 }
 

@@ -19,22 +19,17 @@ pub enum Place {
     Nowhere,
     Memory(u64),
     Bytes(Vec<u8>),
-    ImplicitPointer { die: Die, offset: i64 },
+    ImplicitPointer { die: Option<Die>, offset: i64 },
 }
 
 pub struct Machine<'m, 'c> {
     context: &'m mut Context<'c>,
     die: Die,
     bias: u64,
-    /// Set while an expression is about another frame than the context's.
-    other: Option<OtherFrame>,
+    /// Set within an entry value. Only its registers are known, as memory has moved on.
+    entry: Option<Frame>,
     runs: u32,
     depth: u32,
-}
-
-enum OtherFrame {
-    /// Only its registers are known, as memory has moved on.
-    Entry(Frame),
 }
 
 /// Gives up on the expression, as optimised out, if something that it needs is lost.
@@ -49,7 +44,7 @@ macro_rules! need {
 
 impl<'m, 'c> Machine<'m, 'c> {
     pub fn new(context: &'m mut Context<'c>, die: &Die, bias: u64) -> Self {
-        Self { context, die: die.clone(), bias, other: None, runs: 0, depth: 0 }
+        Self { context, die: die.clone(), bias, entry: None, runs: 0, depth: 0 }
     }
 
     pub fn place(&mut self, expression: &Expression<Reader>, object: Option<u64>) -> Result<Place> {
@@ -73,10 +68,7 @@ impl<'m, 'c> Machine<'m, 'c> {
     }
 
     fn frame(&self) -> &Frame {
-        match &self.other {
-            Some(OtherFrame::Entry(frame)) => frame,
-            None => self.context.frame,
-        }
+        self.entry.as_ref().unwrap_or(self.context.frame)
     }
 
     fn run(&mut self, expression: &Expression<Reader>, object: Option<u64>) -> Result<Place> {
@@ -96,7 +88,7 @@ impl<'m, 'c> Machine<'m, 'c> {
             state = match request {
                 EvaluationResult::Complete => break,
                 EvaluationResult::RequiresMemory { address, size, base_type, .. } => {
-                    need!(self.other.is_none().then_some(()));
+                    need!(self.entry.is_none().then_some(()));
                     let bytes = self.context.read(address, size.into())?;
                     evaluation.resume_with_memory(need!(self.typed(base_type, &bytes)))
                 }
@@ -155,8 +147,8 @@ impl<'m, 'c> Machine<'m, 'c> {
                 _ => value.to_u64(u64::MAX)?.to_le_bytes().into(),
             }),
             Location::ImplicitPointer { value, byte_offset } => {
-                let offset = need!(value.to_unit_offset(&self.die.unit().header));
-                Place::ImplicitPointer { die: need!(self.die.at(offset)), offset: byte_offset }
+                let die = self.die.follow(gimli::AttributeValue::DebugInfoRef(value));
+                Place::ImplicitPointer { die, offset: byte_offset }
             }
         })
     }
@@ -183,9 +175,9 @@ impl<'m, 'c> Machine<'m, 'c> {
                 .dwarf_register(register.0)
                 .and_then(|bytes| self.typed(base_type, &bytes)));
         }
-        let outer = self.other.replace(OtherFrame::Entry(frame));
+        let outer = self.entry.replace(frame);
         let word = self.word(inner);
-        self.other = outer;
+        self.entry = outer;
         Ok(word?.map(gimli::Value::Generic))
     }
 

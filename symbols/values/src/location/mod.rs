@@ -96,7 +96,7 @@ impl Context<'_> {
                     self.read(address, piece.skipped.saturating_add(width).div_ceil(8))?
                 }
                 Place::ImplicitPointer { die, offset } => {
-                    let variable = Variable::new(die, bias);
+                    let variable = die.map(|die| Variable::new(die, bias));
                     held.implicit_pointers.push(ImplicitPointer {
                         position: piece.start / 8,
                         variable,

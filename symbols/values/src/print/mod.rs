@@ -79,7 +79,9 @@ fn has_prefix(value: &Value, style: Style) -> bool {
 fn is_plain_char(ty: &Type) -> bool {
     match ty.kind() {
         Kind::Qualified(_, inner) => is_plain_char(inner),
-        _ => ty.name() == Some("char") && !ty.is_rust(),
+        _ => {
+            matches!(ty.name(), Some("char" | "wchar_t" | "char16_t" | "char32_t")) && !ty.is_rust()
+        }
     }
 }
 

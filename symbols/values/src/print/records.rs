@@ -81,19 +81,20 @@ impl Printer<'_, '_> {
     }
 
     fn rust_record(&mut self, value: &Value) -> Result<()> {
+        let is_variant = value.ty.variants().is_some();
         let value = match self.context.active_variant(value) {
             Err(_) if !value.is_whole() => return self.end_with("<optimized out>"),
             variant => variant?.unwrap_or_else(|| value.clone()),
         };
         let (name, members) = (value.ty.bare().name().unwrap_or_default(), value.ty.members());
         let is_tuple = members.first().is_some_and(|first| first.label() == "0");
-        if !(is_tuple && name.starts_with('(')) {
-            self.write(name);
-        }
+        let is_anonymous = is_tuple && name.starts_with('(');
+        self.write(if is_anonymous { "" } else { name });
         if members.is_empty() {
             return Ok(());
         }
-        self.write(if is_tuple { "(" } else { " {" });
+        self.write(if is_variant || is_anonymous { "" } else { " " });
+        self.write(if is_tuple { "(" } else { "{" });
         for (index, member) in members.iter().enumerate() {
             if self.is_full() {
                 self.write("...");

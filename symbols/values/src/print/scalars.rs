@@ -1,7 +1,7 @@
 //! Numbers, characters, enums and pointers, plain or in a format.
 
 use super::{Printer, text};
-use crate::types::{Kind, Type};
+use crate::types::{FloatFormat, Kind, Type};
 use crate::value::extend;
 use crate::{Result, Value, floats};
 
@@ -97,6 +97,8 @@ impl Printer<'_, '_> {
                 let byte = extend(number, 8, ty.is_signed());
                 format!("{byte} {}", text::character(byte, &Type::char()))
             }
+            'f' if bits == 32 => floats::decimal(FloatFormat::Single, unsigned),
+            'f' if bits == 64 => floats::decimal(FloatFormat::Double, unsigned),
             'f' => decimal(number, ty.is_signed()),
             _ => fail!("Undefined output format \"{format}\"."),
         })

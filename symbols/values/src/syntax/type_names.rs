@@ -4,6 +4,7 @@ use super::lexer::{Token, is_word_part};
 use super::parser::Parser;
 use super::{Base, Derivation, Expression, TypeName};
 use crate::Result;
+use crate::names::Meaning;
 
 const SPECIFIERS: [&str; 12] = [
     "void", "bool", "_Bool", "char", "short", "int", "long", "signed", "unsigned", "float",
@@ -37,14 +38,21 @@ impl Parser<'_, '_> {
 
     /// `a < b > (c)` is a comparison if `a` is a variable.
     fn is_template_use(&self, path: &str, length: usize) -> bool {
-        let is_ended = self.peek(length).is_none() || matches!(self.spelling(length), "::" | "(");
-        is_ended && self.context.meaning(path).is_err()
+        let is_ended = self.peek(length).is_none() || self.spelling(length) == "(";
+        let before = self.next.checked_sub(2).map(|before| &self.tokens[before].0);
+        let is_member = matches!(before, Some(Token::Punctuation("." | "->")));
+        let is_variable = || {
+            self.context.meaning(path).is_ok_and(
+                |meaning| !matches!(meaning, Meaning::Fixed(value) if value.ty.is_function()),
+            )
+        };
+        self.spelling(length) == "::" || (is_ended && !is_member && !is_variable())
     }
 
     /// How many tokens the next `<...>` has, if they can be template arguments. Where the last is a
     /// `>>` that also closes something else, it is split.
     fn template_length(&mut self) -> Option<usize> {
-        let mut depth = 0;
+        let (mut depth, mut brackets) = (0, 0);
         for ahead in 0.. {
             match (self.peek(ahead)?, self.spelling(ahead)) {
                 (_, "<") => depth += 1,
@@ -57,11 +65,13 @@ impl Parser<'_, '_> {
                     depth = 0;
                 }
                 (Token::Word(_) | Token::Literal(Expression::Integer { .. }), _) => {}
-                (_, "::" | "," | "*" | "&" | "-" | "(" | ")" | "[" | "]" | ";") => {}
+                (_, "(" | "[") => brackets += 1,
+                (_, ")" | "]") if brackets > 0 => brackets -= 1,
+                (_, "::" | "," | "*" | "&" | "-" | ";") => {}
                 _ => break,
             }
             if depth == 0 {
-                return Some(ahead + 1);
+                return (brackets == 0).then_some(ahead + 1);
             }
         }
         None

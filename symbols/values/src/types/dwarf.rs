@@ -1,5 +1,6 @@
 //! Builds types from debug information entries.
 
+use super::spelling::usual_spelling;
 use super::{Count, FloatFormat, Kind, Node, Signature, Type};
 use retake_symbols::gimli::{self, AttributeValue, Reader as _};
 use retake_symbols::{Die, Language, Program, Reader};
@@ -140,22 +141,10 @@ pub(super) fn name_of(die: &Die) -> Option<String> {
     let name = die.name()?;
     match die.tag() {
         gimli::DW_TAG_subprogram | gimli::DW_TAG_inlined_subroutine => None,
-        gimli::DW_TAG_base_type => Some(usual_spelling(&name).into()),
+        gimli::DW_TAG_base_type => Some(usual_spelling(&name)),
         gimli::DW_TAG_pointer_type => Some(name),
         _ if matches!(die.language(), Language::C) => Some(name),
-        _ => die.qualified_name().or(Some(name)),
-    }
-}
-
-fn usual_spelling(name: &str) -> &str {
-    match name {
-        "short int" => "short",
-        "long int" => "long",
-        "long long int" => "long long",
-        "short unsigned int" => "unsigned short",
-        "long unsigned int" => "unsigned long",
-        "long long unsigned int" => "unsigned long long",
-        _ => name,
+        _ => Some(usual_spelling(&die.qualified_name().unwrap_or(name))),
     }
 }
 

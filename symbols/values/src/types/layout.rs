@@ -142,8 +142,11 @@ impl Type {
             return Some(origin.clone());
         }
         let name = self.name()?;
-        let mut found =
-            origin.program.find(Category::Type, name).into_iter().map(|(die, _)| origin.at(die));
+        let mut found = origin
+            .program
+            .find(Category::Type, &origin.die.qualified_name()?)
+            .into_iter()
+            .map(|(die, _)| origin.at(die));
         found.find(|other| {
             is_defined(&other.die) && {
                 let ty = other.as_type();

@@ -11,6 +11,7 @@ mod spelling;
 
 pub use dwarf::{Origin, constant_of};
 pub use layout::{Layout, Member, Position};
+pub use spelling::gcc_spelling;
 
 use crate::Result;
 use retake_symbols::Die;
@@ -130,9 +131,17 @@ impl Type {
                 element.known_size()?.checked_mul(*count)
             }
             Kind::Array { count: Count::Unknown, .. } => Some(0),
+            Kind::Record(_) if bare.is_undefined_string() => Some(32),
             Kind::Record(_) => bare.0.size.or_else(|| Some(bare.layout()?.size)),
             _ => bare.0.size,
         }
+    }
+
+    /// clang only declares `std::string`, expecting libstdc++'s debug information to define it.
+    fn is_undefined_string(&self) -> bool {
+        let is_string =
+            |name: &str| name.starts_with("std::__cxx11::basic_string<") && name.ends_with("> >");
+        self.0.size.is_none() && self.name().is_some_and(is_string)
     }
 
     pub fn size(&self) -> Result<u64> {
@@ -156,6 +165,7 @@ impl Type {
         *budget = budget.saturating_sub(1);
         match self.shape() {
             _ if *budget == 0 => 1,
+            _ if self.bare().is_undefined_string() => 8,
             Kind::Array { element, .. } | Kind::Complex(element) => {
                 element.alignment_within(budget)
             }

@@ -7,6 +7,38 @@ use std::fmt;
 /// Of function types among the parameters of function types.
 const MAX_SIGNATURES: u32 = 64;
 
+/// As gcc writes them, and as everyone else does.
+const INTEGER_NAMES: [[&str; 2]; 6] = [
+    ["short int", "short"],
+    ["long int", "long"],
+    ["long long int", "long long"],
+    ["short unsigned int", "unsigned short"],
+    ["long unsigned int", "unsigned long"],
+    ["long long unsigned int", "unsigned long long"],
+];
+
+pub(super) fn usual_spelling(name: &str) -> String {
+    respelled(name, INTEGER_NAMES.into_iter())
+}
+
+pub fn gcc_spelling(name: &str) -> String {
+    respelled(name, INTEGER_NAMES.iter().map(|[gcc, usual]| [*usual, *gcc]))
+}
+
+/// Also among template arguments.
+fn respelled(name: &str, changes: impl Iterator<Item = [&'static str; 2]> + Clone) -> String {
+    const SEPARATORS: [char; 7] = ['<', '>', ',', '*', '&', '(', ')'];
+    let respell = |part: &str| {
+        let core = part.trim_end_matches(SEPARATORS).trim();
+        let core = core.trim_start_matches("const ").trim_end_matches(" const");
+        changes
+            .clone()
+            .find(|[from, _]| *from == core)
+            .map_or(part.into(), |[from, to]| part.replace(from, to))
+    };
+    name.split_inclusive(SEPARATORS).map(respell).collect()
+}
+
 impl fmt::Display for Type {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(&self.declare(""))
@@ -72,7 +104,12 @@ impl Speller<'_> {
             }
             Kind::Qualified(qualifier, inner) => match inner.kind() {
                 Kind::Pointer(_) | Kind::Reference(_) => {
-                    self.spell(inner, format!(" {qualifier} {declarator}").trim_end().into())
+                    let gap = if declarator.is_empty() || declarator.starts_with(['[', ')']) {
+                        ""
+                    } else {
+                        " "
+                    };
+                    self.spell(inner, format!(" {qualifier}{gap}{declarator}"))
                 }
                 _ => match self.spell(inner, declarator) {
                     // gcc qualifies both an array and its elements.
