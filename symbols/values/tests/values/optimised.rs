@@ -17,7 +17,8 @@ fn every_variable_at_every_instruction_is_as_in_gdb() {
                 inferior.with(|context| [context.arguments(), context.locals()].concat());
             for name in variables.iter().map(Variable::name).filter(|_| is_same_scope) {
                 let expected = inferior.gdb_shows(&name);
-                if !expected.contains("<optimized out>") {
+                // It also takes a missing last piece for a pointer.
+                if !expected.contains("<optimized out>") && !expected.contains("= <synthetic") {
                     assert_eq!(
                         inferior.show(&name),
                         expected,
