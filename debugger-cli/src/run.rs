@@ -103,7 +103,7 @@ pub(crate) fn failure(trace: &Trace, error: Error) -> Failure {
         Error::Unsupported(_) => Failure::new(Status::Unsupported, error),
         Error::Output(error) => error.into(),
         Error::NoMoment(_) => Failure::new(Status::Usage, error),
-        Error::Failed(_) => Failure::new(Status::Failed, error),
+        Error::Failed(_) | Error::Interrupted => Failure::new(Status::Failed, error),
     }
 }
 

@@ -51,6 +51,8 @@ pub enum Error {
     Output(io::Error),
     #[error("the recording has no moment {0}; `when` prints those that it has")]
     NoMoment(timeline::Moment),
+    #[error("interrupted")]
+    Interrupted,
     #[error("{0}")]
     Failed(String),
 }

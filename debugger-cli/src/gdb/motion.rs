@@ -146,7 +146,7 @@ impl Server<'_, '_> {
         let stop = self.go(motion, direction).unwrap_or_else(|error| {
             self.sending.console(&(self.explain(error) + "\n"));
             let task = self.debugger.timeline.place().moment.task;
-            Stop { cause: StopCause::TaskEnded, task, traps: Vec::new() }
+            Stop::new(StopCause::TaskEnded, task)
         });
         if stop.cause == StopCause::End {
             self.sending.console(&opening::describe_end(self.debugger));

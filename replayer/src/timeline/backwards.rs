@@ -8,6 +8,9 @@ use retake_trace_format::{Position, Range, TaskId};
 /// How far back one trail reaches. Further steps along it need no search.
 const TRAIL_TICKS: u64 = 128;
 
+/// Says how far back a search may go.
+pub type Reach<'r> = &'r dyn Fn(Place) -> bool;
+
 /// How a search backwards ended.
 enum Found<T> {
     It(T),
@@ -18,16 +21,29 @@ enum Found<T> {
 
 impl Timeline<'_> {
     pub(super) fn continue_backwards(&mut self) -> Result<Stop, Error> {
-        let beginning = self.beginning();
-        match self.last_hits_since(beginning)? {
-            Found::It(hits) => self.stop_at(hits[0].place, StopCause::Trapped, &hits),
-            Found::Nothing => self.stop_at(beginning, StopCause::Beginning, &[]),
-            Found::InterruptedAt(place) => self.stop_at(place, StopCause::Interrupted, &[]),
+        match self.go_back_to_hit(&|_| true)? {
+            Some(stop) => Ok(stop),
+            None => self.stop_at(self.beginning(), StopCause::Beginning, &[]),
         }
     }
 
+    /// Continues backwards, but only through the places that are `in_reach`, which must be all
+    /// those after some point. If no trap is hit there, nothing moves.
+    pub fn go_back_to_hit(&mut self, in_reach: Reach) -> Result<Option<Stop>, Error> {
+        let traps = &self.driver.traps;
+        if traps.breakpoints.is_empty() && traps.watchpoints.is_empty() && traps.signals == 0 {
+            return Ok(None);
+        }
+        let stop = match self.last_hits(in_reach, false)? {
+            Found::It(hits) => self.stop_at(hits[0].place, StopCause::Trapped, &hits)?,
+            Found::Nothing => return Ok(None),
+            Found::InterruptedAt(place) => self.stop_at(place, StopCause::Interrupted, &[])?,
+        };
+        Ok(Some(self.report(stop)))
+    }
+
     pub(super) fn step_backwards(&mut self, task: TaskId) -> Result<Stop, Error> {
-        let stay = |cause| Stop { cause, task, traps: Vec::new() };
+        let stay = |cause| Stop::new(cause, task);
         let position = self.next_moment_of(task)?.position;
         let previous = match self.position_before(task, position)? {
             Found::It(place) => Place { moment: Moment { events: 0, ..place.moment }, ..place },
@@ -42,7 +58,11 @@ impl Timeline<'_> {
         let may_hit =
             |it: &Breakpoint| others_ran || it.range.contains(previous.moment.position.pc);
         let needs_search = !traps.watchpoints.is_empty() || traps.breakpoints.iter().any(may_hit);
-        let found = if needs_search { self.last_hits(previous, true)? } else { Found::Nothing };
+        let found = if needs_search {
+            self.last_hits(&|place| place >= previous, true)?
+        } else {
+            Found::Nothing
+        };
         let hits = match found {
             Found::It(hits) => hits,
             Found::Nothing => Vec::new(),
@@ -65,17 +85,14 @@ impl Timeline<'_> {
         Ok(if stop.cause == StopCause::Arrived { self.stop(cause, hits) } else { stop })
     }
 
-    fn last_hits_since(&mut self, floor: Place) -> Result<Found<Vec<Hit>>, Error> {
-        let traps = &self.driver.traps;
-        let has_none =
-            traps.breakpoints.is_empty() && traps.watchpoints.is_empty() && traps.signals == 0;
-        if has_none { Ok(Found::Nothing) } else { self.last_hits(floor, false) }
-    }
-
-    /// The hits of the last step that had any, from `floor` to just before the current place.
-    fn last_hits(&mut self, floor: Place, ignores_signals: bool) -> Result<Found<Vec<Hit>>, Error> {
+    /// The hits of the last step that had any, up to just before the current place.
+    fn last_hits(
+        &mut self,
+        in_reach: Reach,
+        ignores_signals: bool,
+    ) -> Result<Found<Vec<Hit>>, Error> {
         let (mut end, mut aim) = (self.place(), Some(self.place().work));
-        while floor < end {
+        while self.beginning() < end && in_reach(end) {
             let mut replica = self.driver.checkpoints.latest(|place| place < end).fork()?;
             let start = replica.place();
             let run = Run {
@@ -89,7 +106,7 @@ impl Timeline<'_> {
             let stopped = self.driver.drive(&mut replica, &mut [&mut self.current], errand)?;
             match stopped.hits.first() {
                 _ if stopped.reason == Reason::Paused => return Ok(Found::InterruptedAt(end)),
-                Some(hit) if hit.place >= floor => return Ok(Found::It(stopped.hits)),
+                Some(hit) if in_reach(hit.place) => return Ok(Found::It(stopped.hits)),
                 Some(_) => break,
                 None if self.is_interrupted() => return Ok(Found::InterruptedAt(start)),
                 None => end = start,

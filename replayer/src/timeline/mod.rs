@@ -16,19 +16,19 @@ use crate::process::Launcher;
 use checkpoints::Checkpoints;
 use driver::{Driver, Errand};
 use retake_replay_runtime::debug::messages::{Reason, Run, Step, Stopped};
-use retake_trace_format::index::Origin;
 use retake_trace_format::record::Stream;
 use retake_trace_format::{Gpr, Range, SpaceId, TaskId, Trace, TraceError};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+pub use backwards::Reach;
 pub use journal::{Journal, Printed};
 pub use replica::{Replica, Scratch};
 pub use retake_replay_runtime::debug::condition::{Binary, Op};
 pub use retake_replay_runtime::debug::messages::{
-    Breakpoint, Hit, MappedRange, Moment, Place, Strayed, TaskState, Trap, Traps, WatchKind,
-    Watchpoint,
+    Breakpoint, Hit, MappedRange, Moment, Place, Strayed, TaskState, Trap, Traps, WORK_OF_RECORD,
+    WatchKind, Watchpoint,
 };
 
 pub const DEFAULT_BUDGET: u64 = 2_000_000_000;
@@ -72,6 +72,14 @@ pub struct Stop {
     /// The task that the stop is about. It may not be the one that runs next.
     pub task: TaskId,
     pub traps: Vec<Trap>,
+    /// Just before the step that hit the first of them.
+    pub trapped_at: Option<Place>,
+}
+
+impl Stop {
+    pub fn new(cause: StopCause, task: TaskId) -> Self {
+        Self { cause, task, traps: Vec::new(), trapped_at: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,6 +110,16 @@ pub struct Timeline<'a> {
     auxiliary_vector: Vec<(u64, u64)>,
 }
 
+/// What waits while the timeline is away on an excursion.
+pub struct Home<'a> {
+    replica: Replica<'a>,
+    scratch: Option<Scratch<'a>>,
+    traps: Rc<Traps>,
+    echo: Option<Echo<'a>>,
+    focus: TaskId,
+    has_reported_signal: bool,
+}
+
 fn read_auxiliary_vector(start: &mut Replica) -> Result<Vec<(u64, u64)>, Error> {
     let top = start.state(start.place().moment.task)?.map_or(0, |state| state.registers[Gpr::Rsp]);
     let stack = start.read(Range::new(top, MAX_INITIAL_STACK))?;
@@ -116,11 +134,7 @@ impl<'a> Timeline<'a> {
     /// Stands at the space's first moment. A forked space needs its ancestors replayed up to there.
     pub fn open(trace: &'a Trace, space: SpaceId, settings: &Settings) -> Result<Self, Error> {
         crate::check_processor(trace)?;
-        let parent = |space: &SpaceId| match trace.space(*space)?.origin {
-            Origin::Fork { parent } => Some(parent),
-            Origin::Exec { .. } => None,
-        };
-        let mut lineage: Vec<_> = std::iter::successors(Some(space), parent).collect();
+        let mut lineage: Vec<_> = trace.lineage(space).collect();
         let root = lineage.pop().expect("it holds the space itself");
         let mut beginning =
             Replica::begin(trace, root, Launcher::new()?.launch_for_checkpoints()?)?;
@@ -216,20 +230,23 @@ impl<'a> Timeline<'a> {
         Ok(self.scratch.insert(scratch))
     }
 
-    /// Lets `explore` move about in silence, with no traps but its own, and then comes back.
-    pub fn excursion<T, E: From<Error>>(
-        &mut self,
-        explore: impl FnOnce(&mut Self) -> Result<T, E>,
-    ) -> Result<T, E> {
+    /// Goes on in a copy, in silence and with no traps, until [`Timeline::come_back`].
+    pub fn leave(&mut self) -> Result<Home<'a>, Error> {
         let copy = self.driver.checkpoints.copy(&mut self.current)?;
-        let home = (std::mem::replace(&mut self.current, copy), self.scratch.take());
-        let (traps, echo) = (std::mem::take(&mut self.driver.traps), self.driver.echo.take());
-        let reported = (self.focus, self.has_reported_signal);
-        let result = explore(self);
-        (self.current, self.scratch) = home;
-        (self.driver.traps, self.driver.echo) = (traps, echo);
-        (self.focus, self.has_reported_signal) = reported;
-        result
+        Ok(Home {
+            replica: std::mem::replace(&mut self.current, copy),
+            scratch: self.scratch.take(),
+            traps: std::mem::take(&mut self.driver.traps),
+            echo: self.driver.echo.take(),
+            focus: self.focus,
+            has_reported_signal: self.has_reported_signal,
+        })
+    }
+
+    pub fn come_back(&mut self, home: Home<'a>) {
+        (self.current, self.scratch) = (home.replica, home.scratch);
+        (self.driver.traps, self.driver.echo) = (home.traps, home.echo);
+        (self.focus, self.has_reported_signal) = (home.focus, home.has_reported_signal);
     }
 
     pub fn go(&mut self, motion: Motion, direction: Direction) -> Result<Stop, Error> {
@@ -241,15 +258,19 @@ impl<'a> Timeline<'a> {
                 self.step_backwards(task)?
             }
         };
+        Ok(self.report(stop))
+    }
+
+    fn report(&mut self, stop: Stop) -> Stop {
         self.has_reported_signal |= stop.traps.iter().any(|trap| matches!(trap, Trap::Signal(_)));
         self.focus = stop.task;
-        Ok(stop)
+        stop
     }
 
     fn stop(&self, cause: StopCause, hits: &[Hit]) -> Stop {
         let task = hits.first().map_or(self.place(), |hit| hit.place).moment.task;
         let traps = hits.iter().filter(|hit| hit.place.moment.task == task).map(|hit| hit.trap);
-        Stop { cause, task, traps: traps.collect() }
+        Stop { cause, task, traps: traps.collect(), trapped_at: hits.first().map(|hit| hit.place) }
     }
 
     fn go_forward(&mut self, motion: Motion) -> Result<Stop, Error> {

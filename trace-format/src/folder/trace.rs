@@ -127,6 +127,14 @@ impl Trace {
         self.catalog.space(id)
     }
 
+    /// `space`, and then those from which it was forked, back to the one that an exec made.
+    pub fn lineage(&self, space: SpaceId) -> impl Iterator<Item = SpaceId> {
+        std::iter::successors(Some(space), |space| match self.space(*space)?.origin {
+            index::Origin::Fork { parent } => Some(parent),
+            index::Origin::Exec { .. } => None,
+        })
+    }
+
     /// In the order of the index.
     pub fn tasks(&self) -> &[Task] {
         &self.catalog.tasks

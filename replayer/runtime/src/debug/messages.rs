@@ -11,6 +11,9 @@ use retake_trace_format::record::Call;
 use retake_trace_format::{FileId, Position, Protection, Range, Registers, TaskId};
 use serde::{Deserialize, Serialize};
 
+/// A record costs about as much to replay as this many ticks.
+pub const WORK_OF_RECORD: u64 = 32;
+
 /// Names the state just before one step. It depends on nothing but the trace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Moment {

@@ -14,15 +14,12 @@ use crate::replay::Replay;
 use alloc::boxed::Box;
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
-use messages::{Hit, Moment, News, Place, Reason, Run, Stopped, Trap};
+use messages::{Hit, Moment, News, Place, Reason, Run, Stopped, Trap, WORK_OF_RECORD};
 use retake_runtime::memory;
 use retake_runtime::probes::Sieves;
 use retake_trace_format::record::{Call, Effect, Event, EventKind, Stream};
 use retake_trace_format::{Position, Range, TaskId};
 use traps::{Armed, Touch};
-
-/// A record costs about as much to replay as this many ticks.
-const WORK_OF_RECORD: u64 = 32;
 
 /// What is kept about each task.
 #[derive(Default)]
