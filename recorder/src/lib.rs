@@ -4,6 +4,7 @@
 //! processes, stores mapped files, and drains the tasks' logs to the trace. Nothing frequent
 //! passes through it: the runtime handles system calls and signals by itself.
 
+pub mod checkout;
 mod drain;
 mod environment;
 mod exec;
@@ -71,7 +72,7 @@ pub fn record(options: &Options) -> Result<Outcome, Error> {
         recorder: env!("CARGO_PKG_VERSION").into(),
         command: options.command.iter().map(|word| word.as_bytes().to_vec()).collect(),
         working_folder: std::env::current_dir().unwrap_or_default().into_os_string().into_vec(),
-        labels: Vec::new(),
+        labels: checkout::Checkout::around(".".as_ref()).map_or(Vec::new(), |it| it.labels()),
         seed: RandomState::new().hash_one(0),
         started: wall_time(),
         features: options.features,
