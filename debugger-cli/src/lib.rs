@@ -11,6 +11,7 @@ pub mod messages;
 mod opening;
 mod order;
 pub mod progress;
+mod prompt;
 pub mod record;
 mod remove;
 pub mod replay;
@@ -18,5 +19,6 @@ pub mod run;
 pub mod status;
 pub mod store;
 pub mod text;
+mod tui;
 
 pub use replay::RunOptions;

@@ -3,10 +3,13 @@
 use crate::status::{Failure, Status};
 use crate::{describe, messages, replay, run, text};
 use clap::{Args, ValueHint};
-use retake_debugger::timeline::{DEFAULT_BUDGET, Settings, Stop};
-use retake_debugger::{Debugger, Start, culprit};
+use retake_debugger::source::Session;
+use retake_debugger::source::symbols::SourceMap;
+use retake_debugger::timeline::{DEFAULT_BUDGET, Settings, Stop, StopCause};
+use retake_debugger::{Debugger, Error, Start, culprit};
 use retake_trace_format::{Process, Trace};
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -17,12 +20,38 @@ pub struct Opening {
     /// The process to debug [default: the one whose end led to the command's failure]
     #[arg(short, long, value_name = "PID")]
     pub process: Option<u32>,
-    /// Where to stand at first: start, end or a moment
-    #[arg(long, value_name = "WHERE", default_value = "start", value_parser = parse_start)]
-    pub at: Start,
+    /// Where to stand at first: start, end, failure or a moment
+    #[arg(long, value_name = "WHERE", default_value = "start", value_parser = parse_at)]
+    pub at: At,
     /// The most memory that checkpoints may take, such as 500M [default: 2G]
     #[arg(long, value_name = "SIZE", value_parser = text::parse_size)]
     pub checkpoint_memory: Option<u64>,
+    /// Look under NEW for the sources and debug files that were under OLD; may be repeated
+    #[arg(long, global = true, value_name = "OLD=NEW", value_parser = parse_rule)]
+    pub source_map: Vec<(PathBuf, PathBuf)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum At {
+    Start(Start),
+    /// The one that is likeliest to have led to the command's status.
+    Failure,
+}
+
+fn parse_rule(text: &str) -> Result<(PathBuf, PathBuf), String> {
+    match text.split_once('=') {
+        Some((old, new)) if !old.is_empty() && !new.is_empty() => Ok((old.into(), new.into())),
+        _ => Err("give two folders, as in /home/runner/work/app=.".into()),
+    }
+}
+
+pub fn parse_at(text: &str) -> Result<At, String> {
+    match text.trim() {
+        "failure" => Ok(At::Failure),
+        _ => parse_start(text)
+            .map(At::Start)
+            .map_err(|it| it.replacen("start, end", "start, end, failure", 1)),
+    }
 }
 
 pub fn parse_start(text: &str) -> Result<Start, String> {
@@ -65,7 +94,7 @@ impl Opening {
 
     fn choose<'a>(&self, trace: &'a Trace) -> Result<&'a Process, Failure> {
         let usage = |message: String| Failure::new(Status::Usage, message);
-        if let Start::Moment(moment) = self.at {
+        if let At::Start(Start::Moment(moment)) = self.at {
             let process = retake_debugger::process_of_moment(trace, moment)
                 .map_err(|it| usage(it.to_string()))?;
             return match self.process {
@@ -94,14 +123,49 @@ impl Opening {
         Ok(process)
     }
 
+    pub fn source_map(&self) -> SourceMap {
+        SourceMap { rules: self.source_map.clone() }
+    }
+
+    /// The stop says how it came to where it stands.
     pub fn open<'a>(
         &self,
         trace: &'a Trace,
         interrupt: &Arc<AtomicBool>,
-    ) -> Result<(Debugger<'a>, Stop), Failure> {
+    ) -> Result<(Session<'a>, Stop), Failure> {
         let budget = self.checkpoint_memory.unwrap_or(DEFAULT_BUDGET);
         let settings = Settings { budget, interrupt: Arc::clone(interrupt) };
-        Debugger::open(trace, self.choose(trace)?, self.at, settings)
-            .map_err(|error| run::failure(trace, error))
+        let (process, start) =
+            (self.choose(trace)?, if let At::Start(it) = self.at { it } else { Start::Beginning });
+        let opened =
+            Debugger::open(trace, process, start, settings).and_then(|(debugger, stop)| {
+                let mut session = Session::new(debugger, &stop, Rc::new(self.source_map()));
+                let stop =
+                    if self.at == At::Failure { self.go_to_failure(&mut session)? } else { stop };
+                Ok((session, stop))
+            });
+        opened.map_err(|error| run::failure(trace, error))
+    }
+
+    fn go_to_failure(&self, session: &mut Session) -> Result<Stop, Error> {
+        let failure = match self.process {
+            Some(_) => session.failures_of(session.debugger.process())?.into_iter().next(),
+            None => session.first_failure()?,
+        };
+        match failure {
+            Some(failure) => session.go_to_failure(&failure)?,
+            None => {
+                messages::note(
+                    "no crash, panic or failed assertion was found, so this opens at the end",
+                );
+                session.go_to(Start::End)?
+            }
+        };
+        match session.debugger.timeline.is_at_end() {
+            true => {
+                Ok(Stop { cause: StopCause::Arrived, ..session.debugger.timeline.go_to_end()? })
+            }
+            false => Ok(Stop::new(StopCause::Arrived, session.task())),
+        }
     }
 }

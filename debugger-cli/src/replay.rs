@@ -1,24 +1,30 @@
 //! The command line of `replay`.
 
 use crate::status::{Failure, Status};
-use crate::{events, gdb, info, list, order, remove, run, store};
-use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
+use crate::{events, gdb, info, list, order, prompt, remove, run, store, text};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 use retake_trace_format::Trace;
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 pub(crate) const TRACE_HELP: &str =
     "A trace's path, or the name of a stored trace [default: the latest]";
 
-/// Replay and inspect the traces that `record` makes
+/// Debug, replay and inspect the traces that `record` makes
+///
+/// With no command, this opens the debugger, which steps forwards and backwards.
 #[derive(Debug, Parser)]
 #[command(
     name = "replay",
     version,
+    args_conflicts_with_subcommands = true,
     after_help = "\
 Examples:
+  replay                        Debug the latest trace
+  replay --at failure --tui     Start where it failed, in the full-screen view
+  replay --batch --at failure -ex bt crash.trace
   replay run                    Replay the latest trace
   replay info crash.trace       Show what a trace holds
   replay events --kind openat   List the files that the program opened
@@ -26,7 +32,7 @@ Examples:
 
 Exit status:
   0  Success: a replay was exact, whatever the program's own status was
-  1  Another failure, such as output that cannot be written
+  1  Another failure, such as a command of --batch, or output that cannot be written
   2  The command line is wrong
   3  The replay diverged from the recording
   4  The trace is damaged, missing or from a later version
@@ -36,7 +42,9 @@ Traces are stored in $RETAKE_DIR, else $XDG_DATA_HOME/retake, else ~/.local/shar
 )]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
+    #[command(flatten)]
+    debugger: prompt::Options,
 }
 
 #[derive(Debug, Subcommand)]
@@ -144,7 +152,15 @@ pub fn main() -> ExitCode {
     {
         gdb::launch::separate_arguments(command, &mut arguments);
     }
-    let outcome = match Cli::parse_from(arguments).command {
+    prompt::accept_gdb_spelling(&mut arguments);
+    let matches = Cli::command().get_matches_from(arguments);
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let Some(command) = cli.command else {
+        let outcome = refuse_mistyped_command(cli.debugger.opening.trace.as_deref());
+        let outcome = outcome.and_then(|()| prompt::run(&cli.debugger, &matches));
+        return outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS);
+    };
+    let outcome = match command {
         Command::Gdb(options) => return gdb::launch::run(&options).unwrap_or_else(Failure::report),
         Command::Serve(options) => gdb::serve(&options),
         Command::Run(options) => return run::run(&options),
@@ -166,6 +182,23 @@ pub fn main() -> ExitCode {
         }),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+/// A word that is no command is taken for a trace.
+fn refuse_mistyped_command(trace: Option<&Path>) -> Result<(), Failure> {
+    let word = trace.filter(|it| !store::resolve(it).exists()).and_then(Path::to_str);
+    let cli = Cli::command();
+    let names = cli.get_subcommands().map(|command| command.get_name());
+    match word.and_then(|word| Some((word, text::nearest(&text::shortened(word, 40), names)?))) {
+        Some((word, name)) if word == name => {
+            Err(Failure::new(Status::Usage, format_args!("put `{name}` first, before any option")))
+        }
+        Some((word, name)) => Err(Failure::new(
+            Status::Usage,
+            format_args!("there is no trace or command {word}; did you mean `replay {name}`?"),
+        )),
+        None => Ok(()),
+    }
 }
 
 fn print(body: impl FnOnce(&mut dyn Write) -> Result<(), Failure>) -> Result<(), Failure> {

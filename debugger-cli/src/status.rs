@@ -30,6 +30,8 @@ pub enum Failure {
     Error(Status, String),
     /// The user has been told already.
     Reported(Status),
+    /// The user asked for this status.
+    Chosen(u8),
     /// The reader has seen enough, as `head` does. That is no error.
     ClosedPipe,
 }
@@ -47,6 +49,7 @@ impl Failure {
                 status.into()
             }
             Self::Reported(status) => status.into(),
+            Self::Chosen(status) => status.into(),
             Self::ClosedPipe => ExitCode::SUCCESS,
         }
     }

@@ -61,6 +61,14 @@ pub fn shortened(text: &str, limit: usize) -> String {
     }
 }
 
+/// The one of `names` that `word` is likeliest to be a slip for.
+pub fn nearest<'n>(word: &str, names: impl Iterator<Item = &'n str>) -> Option<&'n str> {
+    let scored = names.map(|name| (strsim::damerau_levenshtein(word, name), name));
+    let close =
+        scored.filter(|(distance, name)| *distance <= (name.len().max(word.len()) / 3).max(1));
+    close.min_by_key(|(distance, _)| *distance).map(|(_, name)| name)
+}
+
 /// Indented JSON. `serde_json` escapes only the controls of ASCII, so this does the others.
 pub fn json(value: &impl serde::Serialize) -> std::io::Result<String> {
     let mut text = String::new();

@@ -101,19 +101,12 @@ pub fn has_crashed(trace: &Trace, process: &Process) -> bool {
 
 /// The process that sent the fatal signal.
 fn killer(trace: &Trace, process: &Process) -> Option<u32> {
-    let mut schedule = trace.schedule(trace.task(*process.tasks.last()?)?.space).ok()?;
-    while let Some((task, mut frames)) = schedule.next_run().ok()? {
-        while let Ok((record, rest)) = Record::decode(frames) {
-            if let Record::Event(event) = record
-                && let EventKind::Signal { info, fatal: true } = event.kind
-                && process.tasks.contains(&task)
-            {
-                let word =
-                    |offset: usize| Some(i32::from_le_bytes(*info.get(offset..)?.first_chunk()?));
-                return word(16).filter(|_| word(8) <= Some(libc::SI_USER)).map(|pid| pid as u32);
-            }
-            frames = rest;
-        }
-    }
-    None
+    let sender = |task, record: Record| {
+        let Record::Event(event) = record else { return None };
+        let EventKind::Signal { info, fatal: true } = event.kind else { return None };
+        let word = |offset: usize| Some(i32::from_le_bytes(*info.get(offset..)?.first_chunk()?));
+        let pid = word(16).filter(|_| word(8) <= Some(libc::SI_USER)).map(|pid| pid as u32);
+        process.tasks.contains(&task).then_some(pid)
+    };
+    crate::find_in_log(trace, crate::last_space(trace, process), sender).ok()??
 }

@@ -1,12 +1,14 @@
-//! The ELF files whose code is mapped at the current moment.
+//! The ELF files whose code is mapped.
 
+use crate::timeline::MappedRange;
 use crate::{Debugger, Error};
 use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, ReadCache};
 use retake_trace_format::index::File;
+use retake_trace_format::record::{Effect, Record};
 use retake_trace_format::{FileId, PAGE, Range, Trace};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 #[derive(Clone, Debug)]
@@ -47,6 +49,13 @@ impl Image {
         self.segments(elf::PT_LOAD).any(|segment| self.range_of(segment).contains(address))
     }
 
+    /// From its first segment to its last.
+    pub fn extent(&self) -> Range {
+        let ranges = || self.segments(elf::PT_LOAD).map(|segment| self.range_of(segment));
+        let start = ranges().map(|range| range.start).min().unwrap_or(0);
+        Range::between(start, ranges().map(Range::end).max().unwrap_or(0))
+    }
+
     /// The path by which it asks for its loader.
     pub fn interpreter(&self) -> Option<&[u8]> {
         self.headers.interpreter.as_deref()
@@ -68,30 +77,45 @@ impl Image {
 impl Debugger<'_> {
     /// In the order of their addresses.
     pub fn images(&mut self) -> Result<Vec<Image>, Error> {
-        let mut images: Vec<Image> = Vec::new();
-        for mapped in
-            self.timeline.view().regions()?.into_iter().filter(|it| it.protection.executable())
-        {
-            let Some((id, origin)) = mapped.file else { continue };
-            let Some(file) = self.trace.file(id).filter(|file| file.offset == 0) else { continue };
-            let known = self.images.0.entry(id).or_insert_with(|| read_headers(self.trace, id));
-            let Some(headers) = known.clone() else { continue };
-            let offsets =
-                Range::new(mapped.range.start.wrapping_sub(origin), mapped.range.length.min(PAGE));
-            let segment = headers.segments.iter().find(|it| {
-                it.p_type(LE) == elf::PT_LOAD
-                    && it.p_flags(LE).contains(elf::PF_X)
-                    && Range::new(it.p_offset(LE), it.p_filesz(LE)).overlaps(offsets)
-            });
-            let bias =
-                segment.map(|it| origin.wrapping_add(it.p_offset(LE)).wrapping_sub(it.p_vaddr(LE)));
-            if let Some(bias) = bias.filter(|bias| {
-                images.last().is_none_or(|last| (last.file.hash, last.bias) != (file.hash, *bias))
-            }) {
-                images.push(Image { file: file.clone(), bias, headers });
-            }
-        }
+        let regions = self.timeline.view().regions()?;
+        let mut images: Vec<_> = regions.into_iter().filter_map(|it| self.image_in(it)).collect();
+        images.dedup_by_key(|image| (image.file.hash, image.bias));
         Ok(images)
+    }
+
+    /// Those that are mapped now, and then all others that ever are. They may overlap.
+    pub fn images_of_all_time(&mut self) -> Result<Vec<Image>, Error> {
+        let (trace, mut images) = (self.trace, self.images()?);
+        for space in trace.lineage(self.timeline.space()) {
+            let interruption = crate::find_in_log(trace, space, |_, record| {
+                if let Record::Effect(Effect::Map { range, mapping }) = record {
+                    let file = mapping.file.map(|it| (it.id, range.start.wrapping_sub(it.offset)));
+                    let protection = mapping.protection;
+                    images.extend(self.image_in(MappedRange { range, protection, file }));
+                }
+                self.check_interrupt().err()
+            })?;
+            interruption.map_or(Ok(()), Err)?;
+        }
+        let mut seen = HashSet::new();
+        images.retain(|image| seen.insert((image.file.hash, image.bias)));
+        Ok(images)
+    }
+
+    fn image_in(&mut self, mapped: MappedRange) -> Option<Image> {
+        let (id, origin) = mapped.file.filter(|_| mapped.protection.executable())?;
+        let file = self.trace.file(id).filter(|file| file.offset == 0)?;
+        let known = self.images.0.entry(id).or_insert_with(|| read_headers(self.trace, id));
+        let headers = known.clone()?;
+        let offsets =
+            Range::new(mapped.range.start.wrapping_sub(origin), mapped.range.length.min(PAGE));
+        let segment = headers.segments.iter().find(|it| {
+            it.p_type(LE) == elf::PT_LOAD
+                && it.p_flags(LE).contains(elf::PF_X)
+                && Range::new(it.p_offset(LE), it.p_filesz(LE)).overlaps(offsets)
+        })?;
+        let bias = origin.wrapping_add(segment.p_offset(LE)).wrapping_sub(segment.p_vaddr(LE));
+        Some(Image { file: file.clone(), bias, headers })
     }
 
     pub fn executable(&mut self) -> Result<Option<Image>, Error> {

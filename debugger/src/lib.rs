@@ -1,13 +1,17 @@
 //! One debugger, for every front end. It returns plain data, and prints nothing.
 
+pub mod activity;
 mod calls;
 pub mod culprit;
 mod images;
 mod link_map;
+pub mod source;
 
 use retake_replayer::timeline::{Direction, Moment, Motion, Settings, Stop, TaskState, Timeline};
 use retake_trace_format::index::{Origin, Task};
+use retake_trace_format::record::Record;
 use retake_trace_format::{Process, Range, SpaceId, TaskId, Trace};
+use std::sync::atomic::Ordering;
 
 pub use calls::CallEnd;
 pub use images::Image;
@@ -70,15 +74,24 @@ impl<'a> Debugger<'a> {
             }
             _ => (process, None),
         };
-        let timeline = Timeline::open(trace, first_task(trace, process, space).space, &settings)?;
-        let mut debugger =
-            Self { trace, process, settings, timeline, images: images::Cache::default() };
+        let space = first_task(trace, process, space).space;
+        let mut debugger = Self::in_space(trace, process, space, settings)?;
         let stop = match start {
             Start::Beginning => debugger.restart()?,
             Start::End => debugger.timeline.go_to_end()?,
             Start::Moment(moment) => debugger.timeline.go_to(moment)?,
         };
         Ok((debugger, stop))
+    }
+
+    fn in_space(
+        trace: &'a Trace,
+        process: &'a Process,
+        space: SpaceId,
+        settings: Settings,
+    ) -> Result<Self, Error> {
+        let timeline = Timeline::open(trace, space, &settings)?;
+        Ok(Self { trace, process, settings, timeline, images: images::Cache::default() })
     }
 
     pub fn trace(&self) -> &'a Trace {
@@ -91,6 +104,21 @@ impl<'a> Debugger<'a> {
 
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    pub fn check_interrupt(&self) -> Result<(), Error> {
+        match self.settings.interrupt.load(Ordering::Relaxed) {
+            true => Err(Error::Interrupted),
+            false => Ok(()),
+        }
+    }
+
+    pub fn interrupt(&self) {
+        self.settings.interrupt.store(true, Ordering::Relaxed);
+    }
+
+    pub fn clear_interrupt(&self) {
+        self.settings.interrupt.store(false, Ordering::Relaxed);
     }
 
     /// Goes to the process's first moment in this address space.
@@ -155,22 +183,49 @@ impl<'a> Debugger<'a> {
 
     /// Whether the process went on in another program after this one.
     pub fn ends_in_exec(&self) -> bool {
-        first_task(self.trace, self.process, None).space != self.timeline.space()
+        last_space(self.trace, self.process) != self.timeline.space()
     }
 }
 
-/// The path that was given to the exec from which `space` descends.
-pub fn program_of(trace: &Trace, mut space: SpaceId) -> &[u8] {
-    loop {
-        match trace.space(space).map(|space| &space.origin) {
-            Some(Origin::Exec { executable, .. }) => return executable,
-            Some(Origin::Fork { parent }) => space = *parent,
-            None => return b"",
-        }
+/// The path and the arguments that were given to the exec from which `space` descends.
+fn exec_of(trace: &Trace, space: SpaceId) -> (&[u8], &[Vec<u8>]) {
+    match trace.lineage(space).last().and_then(|root| trace.space(root)).map(|it| &it.origin) {
+        Some(Origin::Exec { executable, arguments, .. }) => (executable, arguments),
+        _ => Default::default(),
     }
+}
+
+pub fn program_of(trace: &Trace, space: SpaceId) -> &[u8] {
+    exec_of(trace, space).0
+}
+
+pub fn last_arguments<'a>(trace: &'a Trace, process: &Process) -> &'a [Vec<u8>] {
+    exec_of(trace, last_space(trace, process)).1
 }
 
 /// The last program that `process` ran.
 pub fn last_program<'a>(trace: &'a Trace, process: &Process) -> &'a [u8] {
-    program_of(trace, first_task(trace, process, None).space)
+    program_of(trace, last_space(trace, process))
+}
+
+fn last_space(trace: &Trace, process: &Process) -> SpaceId {
+    first_task(trace, process, None).space
+}
+
+/// Shows `look` the records of `space`, until it returns something.
+fn find_in_log<T>(
+    trace: &Trace,
+    space: SpaceId,
+    mut look: impl FnMut(TaskId, Record) -> Option<T>,
+) -> Result<Option<T>, Error> {
+    let mut schedule = trace.schedule(space)?;
+    while let Some((task, mut frames)) = schedule.next_run()? {
+        while let Ok((record, rest)) = Record::decode(frames) {
+            if let Some(found) = look(task, record) {
+                return Ok(Some(found));
+            }
+            frames = rest;
+        }
+    }
+    Ok(None)
 }

@@ -15,6 +15,7 @@ use clap::{Args, ValueHint};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{self, ForkResult};
+use retake_debugger::source::Session;
 use std::ffi::OsString;
 use std::io::{self, PipeWriter, Read, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -76,6 +77,11 @@ pub fn separate_arguments(command: &clap::Command, arguments: &mut Vec<OsString>
     }
 }
 
+/// As one argument of a gdb command.
+fn quoted(path: &Path) -> String {
+    format!("\"{}\"", path.to_string_lossy().replace('\\', "\\\\").replace('"', "\\\""))
+}
+
 fn failed(what: &str) -> impl Fn(io::Error) -> Failure {
     move |error| Failure::new(Status::Failed, format_args!("cannot {what}: {error}"))
 }
@@ -105,6 +111,9 @@ pub fn run(options: &Options) -> Result<ExitCode, Failure> {
     let mut gdb = Command::new(&options.gdb);
     gdb.args(options.interpreter.iter().map(|name| format!("--interpreter={name}")));
     gdb.arg("-iex").arg(joined("set sysroot ", "root")).arg("-ix").arg(folder.join("commands"));
+    for (old, new) in &options.opening.source_map {
+        gdb.arg("-iex").arg(format!("set substitute-path {} {}", quoted(old), quoted(new)));
+    }
     gdb.arg("-ex").arg(joined("target extended-remote ", "socket"));
     if !executable.is_empty() {
         gdb.arg("--se").arg(executable);
@@ -131,7 +140,7 @@ fn serve(opening: &Opening, mut to_parent: PipeWriter) -> Result<(), Failure> {
     let _ = (unistd::dup2_stdin(&nothing), unistd::dup2_stdout(&nothing));
 
     let trace = opening.trace()?;
-    let (mut debugger, stop) = opening.open(&trace, &interrupt)?;
+    let (Session { mut debugger, .. }, stop) = opening.open(&trace, &interrupt)?;
     let (sysroot, mut linked) = (Sysroot(folder.path().join("root")), Vec::new());
     let executable =
         sysroot.update(&mut debugger, &mut linked).and_then(|()| debugger.executable());

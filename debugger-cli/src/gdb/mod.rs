@@ -15,6 +15,7 @@ use crate::messages;
 use crate::opening::Opening;
 use crate::status::{Failure, Status};
 use clap::{ArgGroup, Args};
+use retake_debugger::source::Session;
 use server::Server;
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
@@ -40,7 +41,7 @@ pub fn serve(options: &ServeOptions) -> Result<(), Failure> {
         let sending = Sending::new(io::stdout());
         let incoming = wire::receive(io::stdin(), Arc::clone(&interrupt));
         let trace = sending.keeping_alive(|| options.opening.trace())?;
-        let (mut debugger, stop) =
+        let (Session { mut debugger, .. }, stop) =
             sending.keeping_alive(|| options.opening.open(&trace, &interrupt))?;
         Server::new(&mut debugger, stop, sending, None).serve(&incoming);
         return Ok(());
@@ -53,7 +54,7 @@ pub fn serve(options: &ServeOptions) -> Result<(), Failure> {
     };
     let trace = options.opening.trace()?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(cannot)?;
-    let (mut debugger, stop) = options.opening.open(&trace, &interrupt)?;
+    let (Session { mut debugger, .. }, stop) = options.opening.open(&trace, &interrupt)?;
     let address = listener.local_addr().map_err(cannot)?;
     messages::note(format_args!("listening on {address}; in gdb, run `target remote {address}`"));
     let (client, _) = listener.accept().map_err(cannot)?;
