@@ -157,7 +157,8 @@ impl Context<'_> {
         }
         let symbols = self.program.symbols_named(&linkage_name(die).unwrap_or(name));
         let address = symbols.first().filter(|_| is_declaration).map(|symbol| symbol.range.start);
-        (address.is_some() || !is_declaration).then(|| Variable { die: die.clone(), bias, address })
+        (address.is_some() || !is_declaration)
+            .then(|| Variable { address, ..Variable::new(die.clone(), bias) })
     }
 
     /// The executable gets its own copy of a library's variable that it uses, and the library then
@@ -174,9 +175,8 @@ impl Context<'_> {
             self.program.module_at(*address).map(|loaded| loaded.bias) == executable
         };
         Variable {
-            die,
-            bias,
             address: symbols.iter().map(|symbol| symbol.range.start).find(is_copy),
+            ..Variable::new(die, bias)
         }
     }
 

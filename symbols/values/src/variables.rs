@@ -14,11 +14,13 @@ pub struct Variable {
     pub(crate) bias: u64,
     /// Where the linker put a global, if that overrides its debug information.
     pub(crate) address: Option<u64>,
+    /// The target has gone back to look at it, so a location that has just ended counts too.
+    pub(crate) is_recalled: bool,
 }
 
 impl Variable {
     pub(crate) fn new(die: Die, bias: u64) -> Self {
-        Self { die, bias, address: None }
+        Self { die, bias, address: None, is_recalled: false }
     }
 
     pub fn name(&self) -> String {

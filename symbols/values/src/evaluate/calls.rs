@@ -319,11 +319,6 @@ impl Evaluator<'_, '_> {
             let argument = self.argument(argument, signature.parameters.get(index))?;
             self.pass(&argument, &mut integers, &mut floats)?;
         }
-        if integers.len() > INTEGER_REGISTERS || floats.len() > FLOAT_REGISTERS {
-            fail!(
-                "A call can pass at most {INTEGER_REGISTERS} integer and {FLOAT_REGISTERS} floating-point arguments."
-            );
-        }
         let entry = self.context.word_of(pointer)?;
         let frame = self.context.target.call(entry, &integers, &floats).map_err(Error::new)?;
         let value = abi::result_in(&frame, result).unwrap_or_else(Value::void);
@@ -398,6 +393,16 @@ impl Evaluator<'_, '_> {
                 (Class::Vector, _) => floats.push(word.into()),
                 _ => {}
             }
+        }
+        // Further integers go on the stack in their order, but anything else would have to move there whole.
+        if floats.len() > FLOAT_REGISTERS
+            || (classes.len() > 1
+                && classes.contains(&Class::Integer)
+                && integers.len() > INTEGER_REGISTERS)
+        {
+            fail!(
+                "The call has too many arguments: only integers and pointers can be passed on the stack."
+            );
         }
         Ok(())
     }

@@ -96,7 +96,7 @@ impl Evaluator<'_, '_> {
     ) -> Result<Value> {
         let left_value = self.value(left)?;
         if matches!(operator, Operator::Equal | Operator::NotEqual)
-            && let Some(is_equal) = self.is_variant(&left_value, right)?
+            && let Some(is_equal) = self.matches(&left_value, right)?
         {
             return Ok(self.truth_value(is_equal == (operator == Operator::Equal)));
         }
@@ -104,8 +104,16 @@ impl Evaluator<'_, '_> {
         self.binary(operator, &left_value, &right)
     }
 
-    /// Compares a Rust enum with a pattern such as `None` or `Some(3)`. `None` if they are not.
-    fn is_variant(&mut self, value: &Value, pattern: &Expression) -> Result<Option<bool>> {
+    /// Compares a Rust value with a pattern such as `None`, `Some(3)` or `(1, 2)`. `None` if it is
+    /// no such pattern.
+    pub(super) fn matches(&mut self, value: &Value, pattern: &Expression) -> Result<Option<bool>> {
+        if let (Expression::Sequence(..), true) = (pattern, value.ty.is_rust()) {
+            let mut fields = vec![pattern];
+            while let Expression::Sequence(before, last) = fields[0] {
+                fields.splice(..1, [&**before, &**last]);
+            }
+            return self.fields_match(value, fields).map(Some);
+        }
         let (path, fields) = match pattern {
             Expression::Call(path, fields) => (&**path, &fields[..]),
             _ => (pattern, &[][..]),
@@ -124,17 +132,21 @@ impl Evaluator<'_, '_> {
         let Some(active) = active.filter(|active| active.ty.is_same_record(&wanted.ty)) else {
             return Ok(Some(false));
         };
-        for (index, field) in fields.iter().enumerate() {
-            let actual = self.member(&active, &index.to_string())?;
-            let is_equal = match self.is_variant(&actual, field)? {
+        self.fields_match(&active, fields.iter().collect()).map(Some)
+    }
+
+    fn fields_match(&mut self, tuple: &Value, fields: Vec<&Expression>) -> Result<bool> {
+        for (index, field) in fields.into_iter().enumerate() {
+            let actual = self.member(tuple, &index.to_string())?;
+            let is_equal = match self.matches(&actual, field)? {
                 Some(is_equal) => is_equal,
                 None => self.value(field).and_then(|field| self.are_equal(&actual, &field))?,
             };
             if !is_equal {
-                return Ok(Some(false));
+                return Ok(false);
             }
         }
-        Ok(Some(true))
+        Ok(true)
     }
 
     pub(super) fn are_equal(&mut self, left: &Value, right: &Value) -> Result<bool> {

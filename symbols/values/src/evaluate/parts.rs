@@ -200,11 +200,17 @@ impl Evaluator<'_, '_> {
         if let Some(element) = map.element().filter(|_| self.is_dry) {
             return Ok(Value::at(element, 0));
         }
-        let (key, is_dry, mut found) = (self.value(key)?, self.is_dry, None);
+        let (is_dry, mut computed, mut found) = (self.is_dry, None, None);
         self.context.walk(map, 0, &mut |context, entry| {
-            let is_match = match &entry.key {
-                Some(stored) => Evaluator { context, is_dry }.are_equal(stored, &key)?,
-                None => false,
+            let (mut evaluator, stored) =
+                (Evaluator { context, is_dry }, entry.key.unwrap_or_else(Value::void));
+            let is_match = match (evaluator.matches(&stored, key)?, &computed) {
+                (Some(is_match), _) => is_match,
+                (None, Some(key)) => evaluator.are_equal(&stored, key)?,
+                (None, None) => {
+                    let key = computed.insert(evaluator.value(key)?);
+                    evaluator.are_equal(&stored, key)?
+                }
             };
             found = is_match.then_some(entry.value);
             Ok(if is_match { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })

@@ -2,6 +2,7 @@
 
 use super::storage::Storage;
 use super::{Collection, NoView, Shape, Text, View, Viewed, expected, plausible};
+use crate::syntax::Expression;
 use crate::types::{Count, Kind, Type};
 use crate::{Context, Value};
 
@@ -16,30 +17,27 @@ fn counted(template: &str, length: u64) -> String {
     format!("std::{template} with {length} element{}", if length == 1 { "" } else { "s" })
 }
 
-/// The first template argument, as the name spells it.
-fn first_argument(name: &str) -> &str {
+/// A template argument, as the name spells it.
+fn spelled_argument(name: &str, index: usize) -> &str {
     let arguments = name.split_once('<').map_or("", |(_, arguments)| arguments);
     let mut depth = 0;
-    let end = arguments.find(|character| {
+    let ends_one = |character| {
         depth += i32::from("<(".contains(character)) - i32::from(">)".contains(character));
         depth < 0 || (depth == 0 && character == ',')
-    });
-    arguments[..end.unwrap_or(arguments.len())].trim()
+    };
+    arguments.split(ends_one).nth(index).unwrap_or_default().trim()
 }
 
 impl Context<'_> {
     pub(super) fn cpp_view(&mut self, value: &Value, name: &str) -> Viewed {
-        if name.starts_with("__gnu_cxx::__normal_iterator<") && name.ends_with('>') {
-            return Ok(View::Pointer {
-                title: "iterator".into(),
-                pointer: self.nested(value, "_M_current").map(|pointer| self.detach(&pointer))?,
-            });
+        if name.starts_with("__gnu_cxx::__normal_iterator<") && super::is_template_itself(name) {
+            return self.iterator(value, "_M_current", None);
         }
         let unqualified = expected(name.strip_prefix("std::"))?.trim_start_matches("__cxx11::");
         let (template, _) = expected(
             unqualified.split_once('<').filter(|_| super::is_template_itself(unqualified)),
         )?;
-        let argument = first_argument(name);
+        let argument = spelled_argument(name, 0);
         let collection = match template {
             "basic_string" if name.starts_with("std::__cxx11::") => {
                 return self.string(value, argument, [0, 8]);
@@ -49,6 +47,18 @@ impl Context<'_> {
             "shared_ptr" | "weak_ptr" => {
                 return self.shared_pointer(value, &format!("std::{template}<{argument}>"));
             }
+            "_Deque_iterator" => return self.iterator(value, "_M_cur", None),
+            "_List_iterator" | "_List_const_iterator" => {
+                return self.iterator(value, "_M_node", Some(LIST_NODE));
+            }
+            "_Rb_tree_iterator" | "_Rb_tree_const_iterator" => {
+                return self.iterator(value, "_M_node", Some(TREE_NODE));
+            }
+            "__detail::_Node_iterator" | "__detail::_Node_const_iterator" => {
+                return self.iterator(value, "_M_cur", Some(CHAIN_NODE));
+            }
+            "initializer_list" => self.span(value, template, ["_M_array", "_M_len"])?,
+            "span" => self.span(value, template, ["_M_ptr", "_M_extent_value"])?,
             "optional" => return self.optional(value, name),
             "variant" => return self.variant(value, name),
             "atomic" => {
@@ -105,6 +115,18 @@ impl Context<'_> {
         Ok(View::Collection(collection))
     }
 
+    /// gcc leaves out the arguments of some templates, but the name has them too.
+    fn template_argument(&self, value: &Value, index: usize) -> Viewed<Type> {
+        if let Some(argument) = value.ty.argument(index) {
+            return Ok(argument.clone());
+        }
+        let spelled = spelled_argument(expected(value.ty.bare().name())?, index);
+        match self.parse_type_or_expression(spelled) {
+            Ok(Expression::Type(name)) => expected(self.resolve(&name).ok()),
+            _ => Err(NoView::Unfamiliar),
+        }
+    }
+
     /// By offsets, which the ABI fixes: clang leaves out the members of `std::string`.
     fn string(&mut self, value: &Value, unit: &str, [data, length]: [u64; 2]) -> Viewed {
         let unit = match unit {
@@ -136,6 +158,37 @@ impl Context<'_> {
         })
     }
 
+    fn span(
+        &mut self,
+        value: &Value,
+        template: &str,
+        [start, length]: [&str; 2],
+    ) -> Viewed<Collection> {
+        let start = self.nested(value, start)?;
+        let (first, length) = (self.follow(&start)?, self.nested_word(value, length)?);
+        Ok(Collection::new(
+            format!("std::{template} of length {length}"),
+            length,
+            &first.ty.clone(),
+            Storage::Contiguous(first),
+        )?)
+    }
+
+    /// `member` points to the element, or to a node that has it after this many bytes of `links`.
+    fn iterator(&mut self, value: &Value, member: &str, links: Option<u64>) -> Viewed {
+        let pointer = self.nested(value, member)?;
+        let address = self.word_of(&pointer)?;
+        let element = match links {
+            Some(_) => self.template_argument(value, 0)?,
+            None => expected(pointer.ty.pointee())?.clone(),
+        };
+        let offset = links
+            .filter(|_| address != 0)
+            .map_or(0, |links| links.next_multiple_of(element.alignment()));
+        let pointer = Value::from_integer(element.pointer(), address.wrapping_add(offset).into());
+        Ok(View::Pointer { title: String::new(), pointer })
+    }
+
     fn bit_vector(&mut self, value: &Value) -> Viewed<Collection> {
         let (start, finish) = (self.nested(value, "_M_start")?, self.nested(value, "_M_finish")?);
         let start = self.nested_word(&start, "_M_p")?;
@@ -151,7 +204,7 @@ impl Context<'_> {
     }
 
     fn deque(&mut self, value: &Value) -> Viewed<Collection> {
-        let element = expected(value.ty.argument(0))?;
+        let element = &self.template_argument(value, 0)?;
         let size = element.size()?.max(1);
         let per_block = (BLOCK_SIZE / size).max(1);
         let mut place = |name| -> Viewed<(u64, u64)> {
@@ -176,7 +229,7 @@ impl Context<'_> {
 
     fn list(&mut self, value: &Value, template: &str) -> Viewed<Collection> {
         const MAX_COUNTED: u64 = 100_000;
-        let element = expected(value.ty.argument(0))?;
+        let element = &self.template_argument(value, 0)?;
         let first = self.nested_word(value, "_M_next")?;
         let (title, links, length) = if template == "list" {
             ("std::__cxx11::list", LIST_NODE, self.nested_word(value, "_M_size")?)
@@ -198,7 +251,7 @@ impl Context<'_> {
 
     fn ordered(&mut self, value: &Value, template: &str) -> Viewed<Collection> {
         let tree = self.nested(value, "_M_t")?;
-        let stored = expected(tree.ty.argument(1))?;
+        let stored = &self.template_argument(&tree, 1)?;
         let storage = Storage::Tree {
             root: self.nested_word(&tree, "_M_parent")?,
             offset: TREE_NODE.next_multiple_of(stored.alignment()),
@@ -208,7 +261,7 @@ impl Context<'_> {
 
     fn unordered(&mut self, value: &Value, template: &str) -> Viewed<Collection> {
         let table = self.nested(value, "_M_h")?;
-        let stored = expected(table.ty.argument(1))?;
+        let stored = &self.template_argument(&table, 1)?;
         let storage = Storage::Chain {
             first: self.nested_word(&table, "_M_before_begin")?,
             link: 0,

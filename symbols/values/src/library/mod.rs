@@ -19,7 +19,7 @@ pub const MAX_LENGTH: u64 = 1 << 47;
 pub enum View {
     Text(Text),
     Collection(Collection),
-    /// A C++ smart pointer.
+    /// A smart pointer, or an iterator, which has no title and is shown as its element.
     Pointer {
         title: String,
         pointer: Value,

@@ -2,7 +2,7 @@
 
 use super::storage::Storage;
 use super::{Collection, NoView, Shape, Text, View, Viewed, expected, plausible};
-use crate::types::{Origin, Position, Type};
+use crate::types::{Origin, Type};
 use crate::{Context, Value, Variable};
 use retake_symbols::gimli;
 
@@ -29,6 +29,8 @@ pub fn is_rust_wrapper(ty: &Type) -> bool {
         "Ref",
         "RefMut",
         "MutexGuard",
+        "RwLockReadGuard",
+        "RwLockWriteGuard",
         "ManuallyDrop",
         "UnsafeCell",
         "Pin",
@@ -59,7 +61,7 @@ impl Context<'_> {
                 let cell = self.nested(value, "data")?;
                 return Ok(View::wrapper(short.into(), self.held_in(&cell)?, VALUE));
             }
-            "MutexGuard" => {
+            "MutexGuard" | "RwLockWriteGuard" => {
                 let lock = self.nested(value, "lock")?;
                 let lock = self.follow(&lock)?;
                 let cell = self.nested(&lock, "data")?;
@@ -75,9 +77,17 @@ impl Context<'_> {
                 let cell = self.nested(value, "value")?;
                 return Ok(with_extras(title, self.held_in(&cell)?, vec![("borrow", borrow)]));
             }
-            "Ref" | "RefMut" => {
+            "NonNull" => {
+                let pointer = expected(
+                    self.nested(value, "pointer").ok().filter(|pointer| pointer.ty.is_pointer()),
+                )?;
+                return Ok(View::Pointer { title: short.into(), pointer: self.detach(&pointer) });
+            }
+            "Ref" | "RefMut" | "RwLockReadGuard" => {
                 let pointer =
-                    self.nested(value, "value").and_then(|pointer| self.unwrapped(&pointer))?;
+                    self.nested(value, if short == "RwLockReadGuard" { "data" } else { "value" })?;
+                let pointer = self.nested(&pointer, "pointer")?;
+                expected(pointer.ty.pointee())?;
                 return Ok(View::wrapper(short.into(), self.follow(&pointer)?, VALUE));
             }
             "Pin" => {
@@ -87,7 +97,9 @@ impl Context<'_> {
                     Shape("(", ")"),
                 ));
             }
-            "NonZero" => return Ok(View::wrapper(String::new(), self.unwrapped(value)?, BARE)),
+            "NonZero" | "Nanoseconds" => {
+                return Ok(View::wrapper(String::new(), self.unwrapped(value)?, BARE));
+            }
             _ if short.starts_with("Atomic") && name.starts_with("core::sync::atomic::") => {
                 let inner = self.unwrapped(value)?;
                 let is_bool = short == "AtomicBool" || name.ends_with("<bool>");
@@ -263,7 +275,7 @@ impl Context<'_> {
         let (length, root) = (self.nested_word(map, "length")?, self.nested(map, "root")?);
         let cases = &expected(root.ty.variants())?.cases;
         let some = expected(cases.iter().find_map(|(_, case)| case.ty.members().first()))?;
-        expected(matches!(some.position, Position::Bytes(_)).then_some(()))?;
+
         let root = self.member(&root, some)?;
         let node = self.nested(&root, "node").and_then(|node| self.unwrapped(&node))?;
         let leaf = expected(node.ty.pointee())?.clone();

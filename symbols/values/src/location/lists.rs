@@ -19,6 +19,14 @@ pub struct Entry {
     pub expression: Expression<Reader>,
 }
 
+impl Entry {
+    /// Whether it holds only for some statements at one address, and for no instruction.
+    pub fn is_fleeting(&self) -> bool {
+        self.range.is_some_and(Range::is_empty)
+            && self.views.is_some_and(|(first, last)| first < last)
+    }
+}
+
 impl Locations {
     pub fn of(variable: &Variable) -> Result<Option<Self>> {
         // A static of an inlined function has its location in the abstract instance.
@@ -63,6 +71,13 @@ impl Locations {
             });
         }
         Ok(Some(Self { die, entries }))
+    }
+
+    pub fn last_fleeting_at(&self, pc: u64) -> Option<&Expression<Reader>> {
+        let is_here = |entry: &&Entry| {
+            entry.is_fleeting() && entry.range.is_some_and(|range| range.start == pc)
+        };
+        self.entries.iter().rfind(is_here).map(|entry| &entry.expression)
     }
 
     pub fn at(&self, frame: &Frame) -> Option<&Expression<Reader>> {

@@ -3,6 +3,7 @@
 mod lists;
 mod machine;
 mod pieces;
+mod recovery;
 
 pub use lists::{Locations, frame_base_at};
 pub use pieces::{Piece, split};
@@ -13,30 +14,8 @@ use crate::{Context, Result, Value, Variable};
 use machine::{Machine, Place};
 use retake_symbols::gimli::{self, AttributeValue, Expression, Reader as _};
 use retake_symbols::{Die, Reader};
-use retake_trace_format::Range;
-
-/// Each recovery is a search of the recording, and each piece of a variable can need its own.
-const MAX_RECOVERIES: usize = 4;
 
 impl Context<'_> {
-    /// What is optimised out here, the target is asked to recover.
-    pub fn value_of(&mut self, variable: &Variable) -> Value {
-        let mut value = self.value_here(variable);
-        for _ in 0..MAX_RECOVERIES {
-            let Some(known) = known_bits(&value) else { break };
-            let ranges = ranges_that_add(variable, &known);
-            if ranges.is_empty() {
-                break;
-            }
-            let Some(earlier) = self.target.recover(variable, &ranges) else { break };
-            value = filled_in(&value, &earlier);
-            if known_bits(&value) == Some(known) {
-                break;
-            }
-        }
-        value
-    }
-
     /// Without recovery.
     pub fn value_here(&mut self, variable: &Variable) -> Value {
         let ty = self.with_bounds(&self.declared_type(variable), variable.bias);
@@ -60,7 +39,9 @@ impl Context<'_> {
             let missing = || Value::new(ty.clone(), Contents::OptimizedOut);
             return Ok(constant.map_or_else(missing, |bytes| Value::from_bytes(ty.clone(), bytes)));
         };
-        let Some(expression) = locations.at(self.frame) else {
+        let fleeting =
+            || locations.last_fleeting_at(self.frame.pc).filter(|_| variable.is_recalled);
+        let Some(expression) = locations.at(self.frame).or_else(fleeting) else {
             return Ok(Value::new(ty.clone(), Contents::OptimizedOut));
         };
         let mut machine = Machine::new(self, &locations.die, variable.bias);
@@ -194,60 +175,4 @@ pub fn constant_bytes(die: &Die, ty: &Type) -> Option<Vec<u8>> {
     };
     bytes.resize(ty.known_size().filter(|size| *size <= MAX_HELD)? as usize, 0);
     Some(bytes)
-}
-
-/// For each byte, the bits that have a value. `None` if there is nothing to recover.
-fn known_bits(value: &Value) -> Option<Vec<u8>> {
-    match &value.contents {
-        Contents::OptimizedOut => Some(Vec::new()),
-        Contents::Held { whole, .. } if !value.is_whole() => {
-            let mut known = whole.known.clone();
-            for pointer in &whole.implicit_pointers {
-                known
-                    .iter_mut()
-                    .skip(pointer.position as usize)
-                    .take(8)
-                    .for_each(|bits| *bits = 0xff);
-            }
-            known.iter().any(|bits| *bits != 0xff).then_some(known)
-        }
-        _ => None,
-    }
-}
-
-/// The code in which the variable has a location for a bit that is not `known`.
-fn ranges_that_add(variable: &Variable, known: &[u8]) -> Vec<Range> {
-    let Ok(Some(locations)) = Locations::of(variable) else { return Vec::new() };
-    let adds = |piece: &Piece| {
-        let end =
-            piece.start.saturating_add(piece.width.unwrap_or(u64::MAX)).min(known.len() as u64 * 8);
-        !piece.expression.0.is_empty()
-            && (known.is_empty() || (piece.start..end).any(|bit| !bit_of(known, bit)))
-    };
-    let useful = locations.entries.iter().filter(|entry| {
-        split(&entry.expression, &locations.die).is_ok_and(|pieces| pieces.iter().any(adds))
-    });
-    let ranges = useful
-        .flat_map(|entry| entry.range.map_or_else(|| variable.block_ranges(), |range| vec![range]));
-    ranges.filter(|range| !range.is_empty()).collect()
-}
-
-/// Takes from `earlier` only what `value` lacks. The result has no address, as any that `earlier`
-/// had may hold something else by now.
-fn filled_in(value: &Value, earlier: &Value) -> Value {
-    let Some((bytes, known)) = earlier.held() else { return value.clone() };
-    let Contents::Held { whole, .. } = &value.contents else {
-        let held = Held { bytes: bytes.into(), known: known.into(), implicit_pointers: Vec::new() };
-        return if held.known.iter().any(|bits| *bits != 0) {
-            Value::from_held(earlier.ty.clone(), held)
-        } else {
-            value.clone()
-        };
-    };
-    let mut held = Held::clone(whole);
-    for index in 0..held.bytes.len().min(bytes.len()) {
-        held.bytes[index] |= bytes[index] & known[index] & !held.known[index];
-        held.known[index] |= known[index];
-    }
-    Value::from_held(value.ty.clone(), held)
 }

@@ -206,9 +206,19 @@ impl Printer<'_, '_> {
             Some(View::Collection(collection)) if !collection.title.is_empty() => {
                 self.collection(&collection)
             }
+            Some(View::Pointer { title, pointer }) if title.is_empty() => {
+                let element = self.context.follow(&pointer)?;
+                if element.address == Some(0) {
+                    return self.end_with("non-dereferenceable iterator");
+                }
+                self.behind_pointer(&element);
+                Ok(())
+            }
             Some(View::Pointer { title, pointer }) => {
                 self.write(title);
-                self.enclosed(&Shape(" = {get() = ", "}"), |printer| printer.value(&pointer));
+                let shape =
+                    if value.ty.is_rust() { Shape("(", ")") } else { Shape(" = {get() = ", "}") };
+                self.enclosed(&shape, |printer| printer.value(&pointer));
                 Ok(())
             }
             Some(View::Wrapper { title, inner, shape, extras, .. }) => {

@@ -89,6 +89,12 @@ const LIBRARY: &str = r#"
     pair => {first = 1, second = "uno"}
     tuple => std::tuple containing = {[0] = 1, [1] = 99 'c', [2] = {<No data fields>}}
     counter => std::atomic<int> = { 8 }
+    in_vector => 2
+    in_vector[1] + *in_list + in_map->second => 44
+    in_table => {first = 7, second = "seven"}
+    past_table => non-dereferenceable iterator
+    in_table != past_table => true
+    listed => std::initializer_list of length 2 = {1, 2}
     counter + ready => 9
     (*(std::vector<int, std::allocator<int>> *)&numbers)[0] => 1
 "#;

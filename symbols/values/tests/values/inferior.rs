@@ -29,9 +29,9 @@ pub struct Inferior {
     pub program: Program,
     pub frame: Frame,
     pub entry_frame: Option<Frame>,
-    /// What `recover` answers, and the ranges with which it was asked.
+    /// What `recover` answers, and what it was asked.
     pub earlier: Option<Value>,
-    pub asked: Vec<Vec<Range>>,
+    pub asked: Vec<(Variable, Vec<Range>)>,
     /// Words that `read` reports instead of the program's.
     pub overwritten: HashMap<u64, u64>,
     _folder: TempDir,
@@ -275,8 +275,8 @@ impl Target for Inferior {
         self.entry_frame.clone()
     }
 
-    fn recover(&mut self, _variable: &Variable, ranges: &[Range]) -> Option<Value> {
-        self.asked.push(ranges.into());
+    fn recover(&mut self, variable: &Variable, ranges: &[Range]) -> Option<Value> {
+        self.asked.push((variable.clone(), ranges.into()));
         self.earlier.clone()
     }
 
@@ -305,6 +305,13 @@ impl Target for Inferior {
                 .iter()
                 .enumerate()
                 .map(|(index, bits)| format!("$xmm{index}.v2_int64[0] = {bits:#x}")),
+        );
+        settings.extend(
+            integers
+                .iter()
+                .skip(6)
+                .zip(1..)
+                .map(|(word, slot)| format!("((long *){stack})[{slot}] = {word:#x}")),
         );
         self.ask("set language c");
         self.ask(&format!("set var {}, $pc = {function}", settings.join(", ")));

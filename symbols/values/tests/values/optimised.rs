@@ -61,7 +61,9 @@ fn what_is_lost_is_asked_of_the_target() {
         (inferior.earlier, inferior.entry_frame, inferior.asked) =
             (earlier.ok(), Some(entry), Vec::new());
         inferior.check(build, "argument => 5\nsizeof early => 8\nearly => 110");
-        let [ranges] = &inferior.asked[..] else { panic!("{:?}", inferior.asked) };
+        let [(_, ranges)] = &inferior.asked[..] else {
+            panic!("asked {} times", inferior.asked.len())
+        };
         assert!(ranges.iter().any(|range| range.contains(known_at)));
         assert!(!ranges.iter().any(|range| range.contains(inferior.frame.pc)));
     }
@@ -101,4 +103,21 @@ fn views_tell_apart_the_statements_at_one_address() {
             assert_eq!(inferior.show("step"), step, "{build}");
         }
     }
+}
+
+#[test]
+fn a_location_that_spans_no_instruction_is_offered_for_recovery() {
+    let mut inferior = Inferior::start("gcc -O2 optimised.c");
+    inferior.run_to("*fleeting");
+    assert_eq!(inferior.show("passing"), "<optimized out>");
+    let (variable, ranges) = inferior.asked.pop().unwrap();
+    while inferior.frame.pc < ranges[0].start {
+        inferior.advance("stepi");
+    }
+    assert_eq!(inferior.show("passing"), "<optimized out>");
+    let recalled = inferior.with(|context| {
+        let value = context.value_of(&variable);
+        context.render(&value, Default::default())
+    });
+    assert_eq!(recalled, "8");
 }

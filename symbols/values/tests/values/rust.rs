@@ -62,6 +62,8 @@ const VALUES: &str = r#"
     boxed => Box(owned::Point {x: 1, y: -2})
     *boxed == point => true
     object => alloc::boxed::Box<dyn core::any::Any, …> = {value = owned::Point {x: 1, y: -2}}
+    by_pair[(1, Some(2))] * by_pair[(1, None)] => 12
+    guard.x => 1
     object.y => -2
     boxed_slice => …(size=2) = {1, 2}
     list.next.0.value => 2
