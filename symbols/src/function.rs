@@ -194,7 +194,7 @@ impl Function {
         &instances.chains[instances.covering(pc)]
     }
 
-    pub(crate) fn flow(&self) -> &Flow {
+    pub fn flow(&self) -> &Flow {
         self.cache.flow.get_or_init(|| {
             let is_rust = self.scope.as_ref().is_some_and(|it| it.language() == Language::Rust);
             Flow::new(self.ranges.iter().map(|it| it.start).zip(&self.code), self.entry, is_rust)

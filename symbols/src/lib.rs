@@ -9,7 +9,7 @@ mod debug_files;
 mod disassembly;
 mod dwarf;
 mod elf;
-mod flow;
+pub mod flow;
 mod function;
 mod module;
 mod names;

@@ -156,7 +156,7 @@ impl Session<'_> {
     ) -> Result<(Vec<Resolved>, Option<String>), Error> {
         let (mut resolved, mut problem) = (Vec::new(), None);
         for program in self.programs_of_all_time()?.iter() {
-            for (site, lost) in self.sites_with_lost_lines(program, location)? {
+            for (site, lost) in self.sites_with_lost_lines(program, location) {
                 let own_scope = site.statement.as_ref().and_then(|it| it.scopes.last());
                 let symbol = || program.function_at(site.address)?.name.clone();
                 let function = own_scope.map(|scope| scope.name()).or_else(symbol);

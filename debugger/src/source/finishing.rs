@@ -1,13 +1,13 @@
 //! Runs to the end of a frame, back to its call, or to a location within it.
 
 use super::activation::{Activation, instruction};
-use super::flow::Transfer;
 use super::history::Horizon;
 use super::running::{Cause, Goal, Halt, OUTSIDE};
 use super::stepping::Origin;
 use super::{Effort, FrameKind, Location, Session, Spot, StackFrame, Stand, failed};
 use crate::Error;
 use crate::timeline::{Breakpoint, Direction};
+use retake_symbols::flow::Transfer;
 use retake_values::Style;
 
 impl Session<'_> {
@@ -60,7 +60,7 @@ impl Session<'_> {
     /// If a tail call led to it, that jump is its call.
     fn run_to_call(&mut self, activation: Activation, mut goal: Goal) -> Result<Halt, Error> {
         let entry = activation.function.entry;
-        if self.flow(&activation.function)?.jumps_to(entry).is_empty() {
+        if activation.function.flow().jumps_to(entry).is_empty() {
             (goal.activation, goal.landmarks) = (Some(activation.clone()), vec![entry]);
         }
         let halt = self.seek(Direction::Backward, &goal)?;
@@ -89,9 +89,9 @@ impl Session<'_> {
         (goal.activation, goal.spots) =
             (Some(origin.activation.clone()), others.iter().map(spot).collect());
         let mut departures: Vec<_> = self.exits(function)?.into_iter().map(|it| it.0).collect();
-        let flow = self.flow(function)?;
+        let flow = function.flow();
         departures.extend(
-            flow.instructions
+            flow.steps()
                 .iter()
                 .filter(|it| matches!(it.transfer, Transfer::Call(_) | Transfer::Return)),
         );
@@ -122,10 +122,7 @@ impl Session<'_> {
         let (before, pc) = (self.activation()?, self.pc()?);
         let halt = self.step_instruction(Direction::Forward)?;
         let (Halt::Arrived, Some(before)) = (&halt, before) else { return Ok(halt) };
-        if !self
-            .flow(&before.function)?
-            .at(pc)
-            .is_some_and(|it| matches!(it.transfer, Transfer::Call(_)))
+        if !before.function.flow().at(pc).is_some_and(|it| matches!(it.transfer, Transfer::Call(_)))
         {
             return Ok(halt);
         }

@@ -102,7 +102,7 @@ impl Session<'_> {
             None => Vec::new(),
         };
         // A loop that begins at the entry passes it again and again.
-        if self.flow(&activation.function)?.jumps_to(entry).is_empty() {
+        if activation.function.flow().jumps_to(entry).is_empty() {
             breakpoints.extend(activation.within(&program, BOUNDARY, [instruction(entry)]));
         }
         Ok(breakpoints)
@@ -120,7 +120,7 @@ impl Session<'_> {
         let program = self.program()?;
         let here = self.debugger.state(activation.task)?.registers.pc;
         if (here == activation.function.entry || barriers.contains(&here))
-            && self.flow(&activation.function)?.jumps_to(here).is_empty()
+            && activation.function.flow().jumps_to(here).is_empty()
             && self.depth_of(activation)? == Some(0)
         {
             return Ok(Found::Never);
@@ -151,7 +151,7 @@ impl Session<'_> {
         scopes: &[Scope],
     ) -> Result<Vec<u64>, Error> {
         let Some(scope) = scopes.last().filter(|it| it.is_inlined()) else { return Ok(Vec::new()) };
-        let (flow, ranges) = (self.flow(&activation.function)?, scope.ranges());
+        let (flow, ranges) = (activation.function.flow(), scope.ranges());
         let is_own = |address| ranges.iter().any(|range| range.contains(address));
         if !flow.jumps_to(scope.entry()).iter().any(|jump| is_own(jump.address)) {
             return Ok(vec![scope.entry()]);
@@ -170,7 +170,7 @@ impl Session<'_> {
         horizon: Horizon,
     ) -> Result<Found, Error> {
         let entry = [instruction(activation.function.entry)];
-        if self.flow(&activation.function)?.jumps_to(entry[0].start).is_empty() {
+        if activation.function.flow().jumps_to(entry[0].start).is_empty() {
             self.stand_at(Stand::in_task(activation.task));
             let is_there = self.debugger.state(activation.task)?.registers.pc == entry[0].start;
             return match is_there && self.depth_of(activation)? == Some(0) {

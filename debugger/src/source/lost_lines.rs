@@ -1,10 +1,9 @@
 //! Breakpoints on lines that have lost their code to another branch. They stop in the shared code,
 //! on the paths that come from that line's branch, and do not slide to the next line.
 
-use super::joins::Graph;
+use super::joins::Join;
 use super::merged_tails::code_of;
 use super::{Location, Session};
-use crate::Error;
 use retake_symbols::{Function, Line, Program, Site, SourceFile, Statement};
 use std::rc::Rc;
 
@@ -38,10 +37,10 @@ fn surrounds(function: &Function, own: &Statement, line: &Line) -> bool {
 
 impl Session<'_> {
     pub(super) fn sites_with_lost_lines(
-        &mut self,
+        &self,
         program: &Program,
         location: &Location,
-    ) -> Result<Vec<(Site, Option<Lost>)>, Error> {
+    ) -> Vec<(Site, Option<Lost>)> {
         let (sites, mut lost) = (location.sites(program), Vec::new());
         if let Location::Line { file, number } = location
             && !sites
@@ -52,17 +51,13 @@ impl Session<'_> {
                 let line = Line { file, number: *number, column: 0 };
                 let twins = self.sites_of_twins(program, &line);
                 lost.extend(if twins.is_empty() {
-                    self.sites_without_line(program, &line)?
+                    self.sites_without_line(program, &line)
                 } else {
                     twins
                 });
             }
         }
-        Ok(if lost.is_empty() {
-            sites.into_iter().map(|site| (site, None)).collect()
-        } else {
-            lost
-        })
+        if lost.is_empty() { sites.into_iter().map(|site| (site, None)).collect() } else { lost }
     }
 
     /// gcc keeps the line of one of the branches.
@@ -80,36 +75,28 @@ impl Session<'_> {
     }
 
     /// LLVM keeps neither.
-    fn sites_without_line(
-        &mut self,
-        program: &Program,
-        line: &Line,
-    ) -> Result<Vec<(Site, Option<Lost>)>, Error> {
+    fn sites_without_line(&self, program: &Program, line: &Line) -> Vec<(Site, Option<Lost>)> {
         if self.sources.text(&line.file).is_ok_and(|source| code_of(&source, line.number).is_none())
         {
-            return Ok(Vec::new());
+            return Vec::new();
         }
         let above = (line.number.saturating_sub(MAX_GAP).max(1)..line.number).rev();
         let mut above = above.map(|number| statements_of(program, &line.file, number));
         let mut sites = Vec::new();
         for (previous, function) in above.find(|it| !it.is_empty()).unwrap_or_default() {
-            let is_mapped = self
-                .program()?
-                .function_at(function.entry)
-                .is_some_and(|it| it.scope == function.scope);
-            if !is_mapped || !surrounds(&function, &previous, line) {
+            if !surrounds(&function, &previous, line) {
                 continue;
             }
-            let flow = self.flow(&function)?;
-            let graph = Graph { function: &function, flow: &flow };
+            let flow = function.flow();
             let has_no_line =
                 |address: &u64| program.row_at(*address).is_some_and(|row| row.line.number == 0);
             let targets = flow
-                .instructions
+                .steps()
                 .iter()
                 .map(|it| it.address)
                 .filter(|it| !flow.jumps_to(*it).is_empty());
-            for join in targets.filter(has_no_line).filter_map(|address| graph.join_before(address))
+            for join in
+                targets.filter(has_no_line).filter_map(|address| Join::before(&function, address))
             {
                 if join
                     .edges
@@ -122,6 +109,6 @@ impl Session<'_> {
                 }
             }
         }
-        Ok(sites)
+        sites
     }
 }

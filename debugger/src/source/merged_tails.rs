@@ -4,11 +4,11 @@
 //! The line table names only the branch that was kept. What a path has passed is certain, so these
 //! rules show a line from there, and never one that they merely infer.
 
-use super::flow::Transfer;
-use super::joins::{Edge, Graph, Join};
+use super::joins::{Edge, Join};
 use super::stack::line_at_depth;
 use super::stepping::line_of;
-use retake_symbols::{Line, Scope, SourceText, Statement};
+use retake_symbols::flow::Transfer;
+use retake_symbols::{Function, Line, Scope, SourceText, Statement};
 use std::rc::Rc;
 
 /// How far from a line its twin is looked for.
@@ -39,7 +39,7 @@ pub fn code_of(source: &SourceText, number: u32) -> Option<String> {
 
 /// An instruction behind a join, as the line table has it.
 pub struct Tail<'t> {
-    pub graph: Graph<'t>,
+    pub function: &'t Function,
     pub join: &'t Join,
     pub scopes: &'t Rc<[Scope]>,
     pub line: &'t Line,
@@ -71,19 +71,19 @@ impl Tail<'_> {
     }
 
     fn lines_with_code(&self) -> impl Iterator<Item = u32> {
-        self.graph.function.statements().iter().filter_map(|it| Some(self.own_line(it)?.number))
+        self.function.statements().iter().filter_map(|it| Some(self.own_line(it)?.number))
     }
 
     /// The line with which the tail begins, and whether its statement does too.
     fn first_line(&self) -> Option<(Line, bool)> {
         let at_join = self
-            .graph
+            .function
             .statements_at(self.join.address)
             .iter()
             .rev()
             .find_map(|it| self.own_line(it));
         let row = || {
-            let mut rows = self.graph.function.rows().iter();
+            let mut rows = self.function.rows().iter();
             rows.rfind(|row| row.range.contains(self.join.address))
                 .map(|row| (row.line.clone(), false))
         };
@@ -131,7 +131,7 @@ impl Tail<'_> {
             // Without a loop, no path goes up in the source.
             let goes_up = own.number > first.number
                 && self.kept_edge().is_some()
-                && !self.graph.reaches(self.join.address, edge.from.address);
+                && !self.function.flow().reaches(self.join.address, edge.from.address);
             (goes_up && *self.line == first).then(Vec::new)?
         };
         Some(Taken {
@@ -211,7 +211,7 @@ impl Tail<'_> {
         else {
             return false;
         };
-        let here = self.graph.statements_at(self.join.address);
+        let here = self.function.statements_at(self.join.address);
         let later = here
             .iter()
             .rev()

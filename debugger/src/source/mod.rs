@@ -5,10 +5,10 @@
 
 mod activation;
 mod breakpoints;
+mod callees;
 mod calling;
 mod failures;
 mod finishing;
-mod flow;
 mod history;
 mod inspection;
 mod joins;
@@ -29,7 +29,7 @@ mod tail_calls;
 mod watches;
 mod writes;
 
-use crate::timeline::{Moment, Place, Settings, Stop};
+use crate::timeline::{Moment, Settings, Stop};
 use crate::{Debugger, Error, Start};
 use retake_symbols::{SourceMap, Sources, Statement};
 use retake_trace_format::record::Stream;
@@ -112,8 +112,6 @@ pub struct Session<'a> {
     printed: Vec<Value>,
     convenience: HashMap<String, Value>,
     printer: Option<Printer<'a>>,
-    /// Just before the step that hit the latest trap.
-    last_trap: Option<Place>,
     /// Of the processes that have been searched, by their first tasks.
     failures: HashMap<TaskId, Vec<Failure>>,
 }
@@ -151,7 +149,6 @@ impl<'a> Session<'a> {
             printed: Vec::new(),
             convenience: HashMap::new(),
             printer: None,
-            last_trap: None,
             failures: HashMap::new(),
         }
     }

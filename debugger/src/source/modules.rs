@@ -1,9 +1,8 @@
 //! The symbols of the files that are mapped, now or at any time.
 
 use super::Session;
-use super::flow::Flow;
 use crate::{Error, Image};
-use retake_symbols::{Function, Loaded, Module, Program, SourceMap};
+use retake_symbols::{Loaded, Module, Program, SourceMap};
 use retake_trace_format::index::Hash;
 use retake_trace_format::{Range, Trace};
 use std::collections::HashMap;
@@ -18,14 +17,12 @@ pub struct Modules {
     warnings: Vec<String>,
     /// Those of the current address space, once they have been asked for.
     pub layers: Option<Rc<[Program]>>,
-    /// By the module's identity and the function's entry.
-    flows: HashMap<(*const Module, u64), Rc<Flow>>,
 }
 
 impl Modules {
     pub fn new(map: Rc<SourceMap>) -> Self {
-        let (opened, warnings, layers, flows) = Default::default();
-        Self { map, opened, warnings, layers, flows }
+        let (opened, warnings, layers) = Default::default();
+        Self { map, opened, warnings, layers }
     }
 
     pub fn take_warnings(&mut self) -> Vec<String> {
@@ -84,17 +81,5 @@ impl Session<'_> {
         let trace = self.debugger.trace();
         let load = |image: &Image| Some((self.modules.load(trace, image)?, image.extent()));
         images.iter().filter_map(load).collect()
-    }
-
-    /// The branches of a function that is mapped now.
-    pub(super) fn flow(&mut self, function: &Function) -> Result<Rc<Flow>, Error> {
-        let module = self.program()?.module_at(function.entry).map(|it| Rc::as_ptr(&it.module));
-        let key = (module.unwrap_or(std::ptr::null()), function.entry);
-        if let Some(flow) = self.modules.flows.get(&key) {
-            return Ok(Rc::clone(flow));
-        }
-        let flow = Rc::new(Flow::read(&mut self.debugger, function)?);
-        self.modules.flows.insert(key, Rc::clone(&flow));
-        Ok(flow)
     }
 }

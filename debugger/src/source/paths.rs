@@ -3,11 +3,11 @@
 use super::Session;
 use super::activation::{Activation, instruction};
 use super::history::Found;
-use super::joins::{Edge, Graph, Join};
+use super::joins::{Edge, Join, certain_path};
 use super::merged_tails::{SharedCode, Tail, Taken};
 use super::stack::line_at_depth;
 use crate::Error;
-use retake_symbols::{Frame, Line, Scope, Statement};
+use retake_symbols::{Frame, Function, Line, Scope, Statement};
 use retake_trace_format::TaskId;
 use std::rc::Rc;
 
@@ -53,27 +53,27 @@ impl Session<'_> {
         let Some(activation) = Activation::of(&*self.program()?, task, frame) else {
             return Ok(None);
         };
-        let flow = self.flow(&activation.function)?;
-        let graph = Graph { function: &activation.function, flow: &flow };
+        let flow = activation.function.flow();
+        let function = &*activation.function;
         let Some(address) = flow.at(frame.lookup_pc()).map(|it| it.address) else {
             return Ok(None);
         };
         if line.number == 0 {
-            return self.last_certain_line(&activation, graph, address, scopes);
+            return self.last_certain_line(&activation, function, address, scopes);
         }
         let source = self.sources.text(&line.file).ok();
         let source = source.as_deref();
-        let mut joins: Vec<_> = graph.join_before(address).into_iter().collect();
+        let mut joins: Vec<_> = Join::before(function, address).into_iter().collect();
         while let Some(join) = joins.last().filter(|_| joins.len() < joins_left)
-            && let Some(kept) = (Tail { graph, join, scopes, line, source }).kept_edge()
+            && let Some(kept) = (Tail { function, join, scopes, line, source }).kept_edge()
             && let Some(mut earlier) =
-                graph.join_before(kept.from.address).filter(|it| it.address != join.address)
+                Join::before(function, kept.from.address).filter(|it| it.address != join.address)
         {
             earlier.statements.extend_from_slice(&join.statements);
             joins.push(earlier);
         }
         let tails: Vec<_> =
-            joins.iter().map(|join| Tail { graph, join, scopes, line, source }).collect();
+            joins.iter().map(|join| Tail { function, join, scopes, line, source }).collect();
         let verdicts = |tail: &Tail| {
             tail.join.edges.iter().filter_map(|edge| tail.judge(edge)).collect::<Vec<_>>()
         };
@@ -128,16 +128,16 @@ impl Session<'_> {
     fn last_certain_line(
         &mut self,
         activation: &Activation,
-        graph: Graph,
+        function: &Function,
         address: u64,
         scopes: &[Scope],
     ) -> Result<Option<Taken>, Error> {
         let program = self.program()?;
         let has_line = |at: &u64| program.row_at(*at).is_some_and(|row| row.line.number != 0);
-        let certain = match graph.certain_path(address).find(has_line) {
+        let certain = match certain_path(function, address).find(has_line) {
             Some(certain) => Some(certain),
             None => self.excursion(|session| {
-                let rows = graph.function.rows().iter().filter(|row| row.line.number != 0);
+                let rows = function.rows().iter().filter(|row| row.line.number != 0);
                 let ranges: Vec<_> = rows.map(|row| row.range).collect();
                 let found = session.go_back_within(
                     activation,
@@ -162,12 +162,12 @@ impl Session<'_> {
     /// For the selected thread, which stands at the address of `statement`.
     fn path_at(&mut self, statement: &Statement) -> Result<Option<Option<Taken>>, Error> {
         let Some(activation) = self.activation()? else { return Ok(Some(None)) };
-        let (flow, Statement { address, line, scopes, .. }) =
-            (self.flow(&activation.function)?, statement);
-        let graph = Graph { function: &activation.function, flow: &flow };
-        if let Some(join) = graph.join_before(*address).filter(|join| join.address == *address) {
+        let Statement { address, line, scopes, .. } = statement;
+        let function = &*activation.function;
+        if let Some(join) = Join::before(function, *address).filter(|join| join.address == *address)
+        {
             let source = self.sources.text(&line.file).ok();
-            let tail = Tail { graph, join: &join, scopes, line, source: source.as_deref() };
+            let tail = Tail { function, join: &join, scopes, line, source: source.as_deref() };
             let jumps_past = |edge: &Edge| tail.jumps_past(edge, statement);
             if join.edges.iter().any(jumps_past)
                 && self

@@ -130,12 +130,11 @@ impl Session<'_> {
     /// What stops a motion here, apart from breakpoints.
     fn causes_of(&mut self, stop: &Stop, direction: Direction) -> Result<Vec<Cause>, Error> {
         self.arrive(stop);
-        self.last_trap = stop.trapped_at;
         // The thread that hit a watchpoint can have ended with that very step.
         if self.position_of(stop.task)?.is_none() {
             self.stand_at(Stand::in_task(self.moment().task));
         }
-        let mut causes = self.stop_for_watches(&stop.traps, direction)?;
+        let mut causes = self.stop_for_watches(stop, direction)?;
         causes.extend(Cause::of(stop));
         Ok(causes)
     }

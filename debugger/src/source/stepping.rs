@@ -4,12 +4,12 @@
 //! functions count as calls.
 
 use super::activation::Activation;
-use super::flow::{Target, Transfer};
 use super::running::{Goal, Halt, OUTSIDE};
 use super::stack::{is_of_system, line_at_depth};
 use super::{Session, Spot, failed};
 use crate::Error;
 use crate::timeline::{Breakpoint, Direction};
+use retake_symbols::flow::{Target, Transfer};
 use retake_symbols::{Function, Line, Scope, Statement};
 use retake_trace_format::Range;
 use std::rc::Rc;
@@ -221,7 +221,7 @@ impl Session<'_> {
             .filter_map(|it| self.next_spot(gait, origin, it))
             .collect();
         if gait.stride == Stride::Into {
-            let (flow, mut departures) = (self.flow(function)?, self.exits(function)?);
+            let (flow, mut departures) = (function.flow(), self.exits(function)?);
             if self.has_stops(gait, function) {
                 departures.extend(flow.calls());
             }
@@ -249,7 +249,7 @@ impl Session<'_> {
         let Some(mut origin) = self.origin()? else { return Ok(Ok(None)) };
         let (program, pc) = (self.program()?, self.pc()?);
         let function = Rc::clone(&origin.activation.function);
-        if let Some(call) = self.flow(&function)?.ending_at(pc)
+        if let Some(call) = function.flow().ending_at(pc)
             && matches!(call.transfer, Transfer::Call(_))
         {
             origin.scopes = program.scopes_at(call.address).into();

@@ -3,13 +3,13 @@
 //! A step first goes back to the latest statement, and then to the place at which a step forwards
 //! would have come to that statement's line.
 
-use super::flow::Transfer;
 use super::running::{Goal, Halt, OUTSIDE};
 use super::stepping::{Gait, Origin, Stride, is_opening, line_of};
 use super::{Session, Spot};
 use crate::Error;
 use crate::timeline::Direction;
 use retake_symbols::Statement;
+use retake_symbols::flow::Transfer;
 
 impl Session<'_> {
     pub(super) fn step_line_back(&mut self, stride: Stride) -> Result<Halt, Error> {
@@ -54,7 +54,7 @@ impl Session<'_> {
         }
         let is_start = inside.peek().is_none()
             && origin.scopes.last().is_some_and(|it| it.is_inlined() && it.entry() == address)
-            && self.flow(function)?.jumps_to(address).iter().all(|jump| jump.address < address);
+            && function.flow().jumps_to(address).iter().all(|jump| jump.address < address);
         spot.depth -= usize::from(is_start);
         self.look_at(Some(spot));
         Ok(is_start)
@@ -85,7 +85,7 @@ impl Session<'_> {
         let function = &origin.activation.function;
         let spots: Vec<_> =
             function.statements().iter().filter_map(|it| spot_of(self, gait, origin, it)).collect();
-        let (flow, mut landmarks) = (self.flow(function)?, Vec::new());
+        let (flow, mut landmarks) = (function.flow(), Vec::new());
         if flow.jumps_to(function.entry).is_empty() {
             landmarks.push(function.entry);
         }
@@ -172,7 +172,7 @@ impl Session<'_> {
             return Ok(Halt::Arrived);
         };
         let pc = self.pc()?;
-        if self.flow(&now.function)?.at(pc).is_none_or(|it| it.transfer != Transfer::Return) {
+        if now.function.flow().at(pc).is_none_or(|it| it.transfer != Transfer::Return) {
             return Ok(Halt::Arrived);
         }
         let outside = self.outside(self.stand.task, 0, OUTSIDE)?;

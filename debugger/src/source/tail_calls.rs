@@ -2,12 +2,12 @@
 
 use super::Session;
 use super::activation::Activation;
-use super::flow::Transfer;
 use super::history::{Found, Horizon};
 use super::stack::StackFrame;
 use crate::Error;
 use crate::timeline::Direction;
 use retake_symbols::Frame;
+use retake_symbols::flow::Transfer;
 use retake_trace_format::{Gpr, TaskId};
 
 /// An interpreter can make millions in a row.
@@ -41,7 +41,7 @@ impl Session<'_> {
         let Some(function) = self.program()?.function_at(caller.lookup_pc()) else {
             return Ok(false);
         };
-        let call = self.flow(&function)?.ending_at(caller.pc).map(|it| it.transfer);
+        let call = function.flow().ending_at(caller.pc).map(|it| it.transfer);
         let Some(Transfer::Call(target)) = call else { return Ok(false) };
         if self.callee(target)? != Some(callee.function.entry) {
             return Ok(false);
@@ -89,8 +89,7 @@ impl Session<'_> {
             let Some(earlier) = self.activation()? else { break };
             let registers = self.debugger.state(callee.task)?.registers;
             let has_same_top = registers[Gpr::Rsp] == callee.cfa.wrapping_sub(8);
-            let jump =
-                self.flow(&earlier.function)?.at(registers.pc).and_then(|it| it.jump_target());
+            let jump = earlier.function.flow().at(registers.pc).and_then(|it| it.jump_target());
             if earlier.function.is_stub {
                 continue;
             } else if jump.is_none() || !has_same_top {

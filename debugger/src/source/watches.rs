@@ -4,7 +4,7 @@ use super::activation::{Activation, RED_ZONE, instruction};
 use super::running::Cause;
 use super::{Effort, PointKind, Session, StackFrame, failed};
 use crate::Error;
-use crate::timeline::{Breakpoint, Direction, Trap, Traps, WatchKind, Watchpoint};
+use crate::timeline::{Breakpoint, Direction, Place, Stop, Trap, Traps, WatchKind, Watchpoint};
 use retake_symbols::Scope;
 use retake_trace_format::{Gpr, Range, SpaceId};
 use retake_values::{Style, Value};
@@ -33,6 +33,8 @@ pub struct Watch {
     pub(super) activation: Option<Activation>,
     /// Its value when it was last looked at.
     pub(super) text: String,
+    /// When that was. At a hit, it is just before the instruction or statement that wrote it.
+    pub(super) place: Place,
     ranges: Vec<Range>,
     /// At statements, if it lives in registers, and at the end of its frame.
     breakpoints: Vec<Breakpoint>,
@@ -93,8 +95,8 @@ impl Session<'_> {
             _ => (Subject::Expression(frame.scopes), activation.filter(|_| is_local)),
         };
         let (space, expression) = (self.debugger.timeline.space(), expression.into());
-        let (text, ranges, breakpoints) = Default::default();
-        Ok(Watch { expression, kind, space, subject, activation, text, ranges, breakpoints })
+        let (text, place, ranges, breakpoints) = Default::default();
+        Ok(Watch { expression, kind, space, subject, activation, text, place, ranges, breakpoints })
     }
 
     fn active_watches(&self) -> impl Iterator<Item = (u32, &Watch)> {
@@ -165,7 +167,7 @@ impl Session<'_> {
         let keeps_text = direction == Direction::Forward && !old.text.is_empty();
         let text =
             text.unwrap_or_else(|| if keeps_text { old.text.clone() } else { UNAVAILABLE.into() });
-        let mut new = Watch { text, ..old.clone() };
+        let mut new = Watch { text, place: self.debugger.timeline.place(), ..old.clone() };
         new.ranges = old.memory().map_or_else(|| coalesced(findings.reads), |range| vec![range]);
         if let Some(activation) = &old.activation {
             new.breakpoints =
@@ -202,11 +204,11 @@ impl Session<'_> {
 
     pub(super) fn stop_for_watches(
         &mut self,
-        traps: &[Trap],
+        stop: &Stop,
         direction: Direction,
     ) -> Result<Vec<Cause>, Error> {
         let is_hit = |number: &u32| {
-            traps.iter().any(|trap| match trap {
+            stop.traps.iter().any(|trap| match trap {
                 Trap::Watchpoint { id, .. } | Trap::Breakpoint(id) => id & !SCOPE_END == *number,
                 Trap::Signal(_) => false,
             })
@@ -220,8 +222,10 @@ impl Session<'_> {
                 continue;
             };
             let is_large = |range: &Range| range.length > SCALAR_SIZE;
-            let is_touched =
-                traps.iter().any(|it| matches!(it, Trap::Watchpoint { id, .. } if *id == number));
+            let is_touched = stop
+                .traps
+                .iter()
+                .any(|it| matches!(it, Trap::Watchpoint { id, .. } if *id == number));
             let counts = old.text != new.text
                 || old.kind != WatchKind::Change
                 || (is_touched && old.ranges == new.ranges && old.ranges.iter().any(is_large));
@@ -229,10 +233,11 @@ impl Session<'_> {
             if !counts || only.is_some_and(|task| task != self.stand.task) {
                 continue;
             }
+            let place = stop.trapped_at.filter(|_| is_touched).unwrap_or(old.place);
             causes.extend(self.count_hit(number, &frame)?.into_iter().map(|cause| match cause {
                 Cause::Breakpoint { .. } => Cause::Watch {
                     number,
-                    watch: Box::new(new.clone()),
+                    watch: Box::new(Watch { place, ..new.clone() }),
                     old: old.text.clone(),
                     new: new.text.clone(),
                 },

@@ -4,7 +4,7 @@ use super::history::{Found, Horizon};
 use super::running::{Cause, Goal, Halt};
 use super::watches::{UNAVAILABLE, Watch};
 use super::{Effort, Mark, Point, PointKind, Report, Session, failed};
-use crate::timeline::{Direction, Moment, WatchKind};
+use crate::timeline::{Direction, Moment, Place, WatchKind};
 use crate::{Error, Start};
 use retake_symbols::Line;
 
@@ -14,7 +14,6 @@ pub struct Change {
     pub moment: Moment,
     pub function: Option<String>,
     pub line: Option<Line>,
-    pub pc: u64,
     pub text: String,
     /// It is the value at the start, which no instruction wrote.
     pub is_initial: bool,
@@ -46,13 +45,17 @@ impl Session<'_> {
         })
     }
 
-    /// Runs to the only watchpoint's next hit. Returns its values from before and after the motion.
-    fn next_change(&mut self, direction: Direction) -> Result<Option<(String, String)>, Error> {
+    /// Runs to the only watchpoint's next hit. Returns its values from before and after the motion,
+    /// and the place of the write.
+    fn next_change(
+        &mut self,
+        direction: Direction,
+    ) -> Result<Option<(String, String, Place)>, Error> {
         let halt = self.seek(direction, &Goal::default())?;
         self.debugger.check_interrupt()?;
         let Halt::Stopped(causes) = halt else { return Ok(None) };
         Ok(causes.into_iter().find_map(|cause| match cause {
-            Cause::Watch { old, new, .. } => Some((old, new)),
+            Cause::Watch { old, new, watch, .. } => Some((old, new, watch.place)),
             _ => None,
         }))
     }
@@ -65,7 +68,7 @@ impl Session<'_> {
             session.set_only_watch(watch, Direction::Backward)?;
             let mut found: Option<(Mark, (String, String))> = None;
             // A variable in registers can be without a location for a while, and keep its value.
-            while let Some((later, earlier)) = session.next_change(Direction::Backward)? {
+            while let Some((later, earlier, _)) = session.next_change(Direction::Backward)? {
                 if later != UNAVAILABLE {
                     let is_gap = earlier == UNAVAILABLE;
                     found = Some((session.mark(), (later, earlier)));
@@ -111,28 +114,21 @@ impl Session<'_> {
             let initial = session.set_only_watch(watch, Direction::Forward)?;
             let has_start =
                 !(is_leftover || initial.starts_with('<') || initial.contains("<error: "));
-            let (mut next, mut told) = (has_start.then_some((initial, true)), None);
+            let start = has_start.then(|| (initial, session.debugger.timeline.place(), true));
+            let (mut next, mut told) = (start, None);
             loop {
-                let (text, is_initial) = match next.take() {
+                let (text, place, is_initial) = match next.take() {
                     Some(initial) => initial,
                     None => match session.next_change(Direction::Forward)? {
-                        Some((_, new)) if is_leftover && told.as_ref() == Some(&new) => continue,
-                        Some((_, new)) => (new, false),
+                        Some((_, new, _)) if is_leftover && told.as_ref() == Some(&new) => continue,
+                        Some((_, new, place)) => (new, place, false),
                         None => return Ok(()),
                     },
                 };
                 told = Some(text.clone());
-                let place = session
-                    .last_trap
-                    .filter(|_| !is_initial)
-                    .unwrap_or(session.debugger.timeline.place());
                 let (function, line) = session.writer(place.moment.position.pc)?;
-                let (moment, pc, is_future) =
-                    (place.moment, place.moment.position.pc, !is_initial && place >= now);
-                if !tell(
-                    session,
-                    Change { moment, function, line, pc, text, is_initial, is_future },
-                ) {
+                let (moment, is_future) = (place.moment, !is_initial && place >= now);
+                if !tell(session, Change { moment, function, line, text, is_initial, is_future }) {
                     return Ok(());
                 }
             }
