@@ -13,6 +13,7 @@ mod inspect;
 mod oracle;
 mod ordering;
 mod programs;
+mod prompt;
 mod record;
 mod replay;
 mod resources;
