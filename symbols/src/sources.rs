@@ -116,19 +116,19 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Compilers hash a file as it is on disk, but a checkout may have changed only its line ends.
+/// Compilers hash a file as it is on disk, but a checkout or an editor may have changed only its
+/// line ends, or its byte-order mark.
 fn has_hash(bytes: &[u8], md5: [u8; 16]) -> bool {
-    let with_line_end = |end: &[u8]| {
-        let mut hasher = Md5::new();
-        for line in bytes.split_inclusive(|&byte| byte == b'\n') {
-            hasher.update(without_line_end(line));
-            hasher.update(if line.ends_with(b"\n") { end } else { b"" });
-        }
-        hasher.finalize()
+    let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
+    let was_saved_with = |mark: &[u8], end: &[u8]| {
+        let lines: Vec<_> =
+            text.split_inclusive(|&byte| byte == b'\n').map(without_line_end).collect();
+        let unended = Md5::new_with_prefix(mark).chain_update(lines.join(end));
+        [unended.clone(), unended.chain_update(end)].into_iter().any(|it| it.finalize()[..] == md5)
     };
+    let marks = [&b""[..], BYTE_ORDER_MARK];
     Md5::digest(bytes)[..] == md5
-        || with_line_end(b"\n")[..] == md5
-        || with_line_end(b"\r\n")[..] == md5
+        || marks.iter().any(|mark| was_saved_with(mark, b"\n") || was_saved_with(mark, b"\r\n"))
 }
 
 fn without_line_end(line: &[u8]) -> &[u8] {

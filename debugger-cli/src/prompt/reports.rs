@@ -186,7 +186,7 @@ impl Prompt<'_> {
             }
             Cause::Returned { .. } => return Ok(None),
             Cause::Watch { number, watch, old, new } => {
-                let values = if old == new { format!("Value = {new}") } else { format!("Old value = {old}\nNew value = {new}") };
+                let values = if old == new || watch.kind == WatchKind::Read { format!("Value = {new}") } else { format!("Old value = {old}\nNew value = {new}") };
                 format!("\n{hit}{}\n\n{values}", watch_title(watch, *number))
             }
             Cause::WatchEnded { number } => format!(

@@ -23,7 +23,12 @@ pub fn lanes(session: &Session, scene: &Scene, width: usize, height: usize) -> V
         selected.saturating_sub(height / 2).min(activity.lanes.len().saturating_sub(height));
     let lane_lines = activity.lanes.iter().skip(first).take(height).map(|(task, lane)| {
         let is_selected = *task == session.task();
-        let name = scene.names.iter().find(|(it, _)| it == task).map_or("", |(_, name)| name);
+        let absent = if lane.life.start < session.debugger.timeline.place().work {
+            "(ended)"
+        } else {
+            "(not begun)"
+        };
+        let name = scene.names.iter().find(|(it, _)| it == task).map_or(absent, |(_, name)| name);
         let label = format!(
             "{}{} {name}",
             if is_selected { '*' } else { ' ' },

@@ -35,7 +35,7 @@ use retake_symbols::{SourceMap, Sources, Statement};
 use retake_trace_format::record::Stream;
 use retake_trace_format::{Process, SpaceId, TaskId};
 use retake_values::Value;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 pub use breakpoints::{Point, PointKind, Resolved};
@@ -200,14 +200,13 @@ impl<'a> Session<'a> {
     pub fn thread_number(&self, task: TaskId) -> usize {
         let trace = self.debugger.trace();
         let space = trace.task(task).map(|it| it.space);
-        let siblings = trace.tasks().iter().filter(|it| Some(it.space) == space);
-        siblings.take_while(|it| it.id != task).count() + 1
+        trace.tasks().iter().filter(|it| Some(it.space) == space && it.id <= task).count()
     }
 
     pub fn task_numbered(&self, number: usize) -> Option<TaskId> {
         let space = self.debugger.timeline.space();
-        let mut tasks = self.debugger.trace().tasks().iter().filter(|it| it.space == space);
-        tasks.nth(number.checked_sub(1)?).map(|it| it.id)
+        let tasks = self.debugger.trace().tasks().iter().filter(|it| it.space == space);
+        tasks.map(|it| it.id).collect::<BTreeSet<_>>().into_iter().nth(number.checked_sub(1)?)
     }
 
     fn stand_at(&mut self, stand: Stand) {

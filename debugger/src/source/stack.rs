@@ -163,8 +163,8 @@ impl Session<'_> {
             let mut frames = match is_own_part {
                 true => self.frames_within(task, frame, depth)?,
                 false => {
-                    let (callers, is_complete) = self.tail_callers(task, depth)?;
-                    if let Some(last) = self.stack(task).frames.last_mut() {
+                    let (mut callers, is_complete) = self.tail_callers(task, depth)?;
+                    if let Some(last) = callers.last_mut().or(self.stack(task).frames.last_mut()) {
                         last.may_lack_callers = !is_complete;
                     }
                     callers

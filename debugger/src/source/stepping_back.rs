@@ -64,7 +64,8 @@ impl Session<'_> {
     fn previous_spot(&self, gait: Gait, origin: &Origin, statement: &Statement) -> Option<Spot> {
         let goes_down = |depth| {
             let lines = line_of(statement, depth).zip(origin.line_at(depth));
-            gait.stride == Stride::Onward && lines.is_some_and(|(to, from)| to.number > from.number)
+            gait.stride == Stride::Onward
+                && lines.is_some_and(|(to, from)| to.number >= from.number)
         };
         let function = &origin.activation.function;
         let mut depths = Self::depths(gait, origin, statement);

@@ -65,11 +65,16 @@ impl Prompt<'_> {
             return Ok(Line { file, number: *number, column: 0 });
         }
         let (sites, program) = (self.session.sites(&location)?, self.session.program()?);
-        let line = sites.into_iter().find_map(|site| match site.statement {
-            Some(statement) => {
-                statement.scopes.last().and_then(|it| it.declared()).or(Some(statement.line))
-            }
-            None => program.row_at(site.address).map(|row| row.line),
+        let line = sites.into_iter().find_map(|site| {
+            let Some(statement) = site.statement else {
+                return Some(program.row_at(site.address)?.line);
+            };
+            // A function is listed around its opening brace.
+            let function =
+                program.function_at(site.address).filter(|_| statement.scopes.len() <= 1);
+            let opening =
+                function.and_then(|it| Some(it.statements_at(it.entry).first()?.line.clone()));
+            opening.or(Some(statement.line))
         });
         line.map_or_else(|| refuse(format!("No line is known for {text}; try `disassemble`.")), Ok)
     }

@@ -95,6 +95,15 @@ pub fn show(prompt: &mut Prompt, letters: &str, mut address: u64) -> Outcome {
     Ok(())
 }
 
+/// As C would write it.
+fn character(byte: u8) -> String {
+    match byte {
+        b'"' => "\"".into(),
+        b' '..=b'~' | b'\n' | b'\r' | b'\t' => byte.escape_ascii().to_string(),
+        _ => format!("\\{byte:03o}"),
+    }
+}
+
 /// Each of these returns one line, with how many units and bytes it shows.
 fn string_at(prompt: &mut Prompt, address: u64) -> (String, u64, usize) {
     let bytes = prompt.session.read(address, MAX_STRING);
@@ -137,7 +146,7 @@ fn numbers_at(
             'o' if value == 0 => "0".into(),
             'o' => format!("0{value:o}"),
             't' => format!("{value:0bits$b}"),
-            'c' => format!("{signed} '{}'", (value as u8).escape_ascii()),
+            'c' => format!("{signed} '{}'", character(value as u8)),
             'a' => format!("{value:#x}{}", prompt.symbolic(value)?),
             'f' if how.size == 4 => format!("{:?}", f32::from_bits(value as u32)),
             'f' => format!("{:?}", f64::from_bits(value)),
