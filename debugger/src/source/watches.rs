@@ -76,7 +76,7 @@ impl Session<'_> {
             self.inspect_closely(&frame, Effort::Unlimited, |context| {
                 let value = context.evaluate(expression)?;
                 context.detach(&value);
-                Ok((value.at_same_place(), context.is_local(expression)))
+                Ok((value.at_same_place(), context.uses_frame(expression)))
             })?;
         let activation =
             frame.activation(&*self.program()?).filter(|_| !frame.has_left_by_tail_call());

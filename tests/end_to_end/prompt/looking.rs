@@ -24,13 +24,13 @@ fn values_and_memory_are_shown_as_gdb_shows_them() {
 #[test]
 fn displays_are_shown_at_each_stop_in_their_function() {
     let subject = Subject::recorded("walk.c", "gcc -O0");
-    let commands = "tbreak @LOOP; continue; display total; display/i $pc; next; undisplay 2; next 2; step; info display";
+    let commands = "tbreak @LOOP; continue; display (total); display/i $pc; next; undisplay 2; next 2; step; info display";
     let parts = [
-        "1: total = 1\n",
+        "1: (total) = 1\n",
         "2: x/i $pc\n=> 0x",
-        "1: total = 11\n2: x/i",
+        "1: (total) = 11\n2: x/i",
         "classify (kind=1)",
-        "switch (kind) {\n1: total\n",
+        "switch (kind) {\n1: (total)\n",
     ];
     subject.shows(commands, &parts);
 }

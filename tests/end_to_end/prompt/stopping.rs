@@ -76,7 +76,7 @@ fn a_watchpoint_on_a_local_follows_its_call_and_ends_with_it() {
             &forwards,
         );
         subject.shows(
-            "tbreak @RETURNED; continue; watch smaller; continue",
+            "tbreak @RETURNED; continue; watch smaller + 1; continue",
             &["Watchpoint 2 deleted because", "factorial (n=3"],
         );
     }

@@ -107,7 +107,7 @@ pub fn display(prompt: &mut Prompt, text: &str) -> Outcome {
     }
     let frame = prompt.session.selected_frame()?;
     let is_local =
-        prompt.session.inspect(&frame, Effort::None, |it| Ok(it.is_local(expression)))?;
+        prompt.session.inspect(&frame, Effort::None, |it| Ok(it.uses_frame(expression)))?;
     let function =
         frame.scopes.last().filter(|_| is_local && !expression.contains('$')).map(Scope::name);
     let display = Display {
