@@ -51,6 +51,12 @@ impl Program {
         loaded.module.lines_at(pc, loaded.bias).iter().find_map(|lines| lines.row_at(pc))
     }
 
+    /// Whether the function at `entry` is an IFUNC, which returns the address of the real one.
+    pub fn is_resolver(&self, entry: u64) -> bool {
+        self.module_at(entry)
+            .is_some_and(|it| it.module.symbols().has_resolver_at(it.file_address(entry)))
+    }
+
     /// The symbol of code or data that holds `address`.
     pub fn symbol_at(&self, address: u64) -> Option<Symbol> {
         let loaded = self.module_at(address)?;

@@ -67,6 +67,22 @@ impl Program {
         })
     }
 
+    /// The types that are instances of a template or generic, given its name without arguments.
+    pub fn instances_of(&self, template: &str) -> Vec<(Die, u64)> {
+        let name = Name::parse(template);
+        let is_instance = |die: &Die| {
+            die.qualified_name().is_some_and(|own| name.is_suffix_of(&Name::parse(&own)))
+        };
+        self.search(|loaded| {
+            let candidates = loaded
+                .module
+                .index()
+                .into_iter()
+                .flat_map(|index| index.candidates(Category::Type, &name));
+            candidates.filter(is_instance).map(|die| (die, loaded.bias)).collect()
+        })
+    }
+
     /// One site for each call of a function, in every physical and inlined copy.
     pub fn sites_of_function(&self, name: &str) -> Vec<Site> {
         let (name, wants_stub) = without_stub_suffix(name.trim());

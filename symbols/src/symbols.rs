@@ -174,6 +174,12 @@ impl Symbols {
         })
     }
 
+    pub fn has_resolver_at(&self, address: u64) -> bool {
+        self.entries
+            .iter()
+            .any(|entry| entry.kind == Kind::Resolver && entry.range.start == address)
+    }
+
     /// Of several aliases, the one that a programmer would have written.
     pub fn at(&self, address: u64) -> Option<Entry> {
         let sorted = self.by_address();

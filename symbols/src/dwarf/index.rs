@@ -53,17 +53,23 @@ impl Index {
         Die { info: self.info.clone(), unit, offset: UnitOffset(entry.offset as usize) }
     }
 
-    pub fn find(&self, category: Category, name: &Name) -> Vec<Die> {
+    /// Those whose own name has the same stem, and a few others.
+    pub fn candidates(&self, category: Category, name: &Name) -> impl Iterator<Item = Die> {
         let wanted = (category, name.key());
         let start = self.entries.partition_point(|it| (it.category, it.key) < wanted);
-        let entries = self.entries[start..].iter().take_while(|it| (it.category, it.key) == wanted);
+        let entries =
+            self.entries[start..].iter().take_while(move |it| (it.category, it.key) == wanted);
+        entries.map(|entry| self.die(entry))
+    }
+
+    pub fn find(&self, category: Category, name: &Name) -> Vec<Die> {
         // A function can have thousands of inlined copies, which share the answer.
         let mut answers = HashMap::new();
         let is_match = |die: &Die| {
             let origin = die.attribute(gimli::DW_AT_abstract_origin).and_then(|it| die.follow(it));
             *answers.entry(origin.unwrap_or(die.clone())).or_insert_with(|| die.is_named(name))
         };
-        entries.map(|entry| self.die(entry)).filter(is_match).collect()
+        self.candidates(category, name).filter(is_match).collect()
     }
 
     /// The functions and variables whose own name starts with `prefix`, grouped by name.

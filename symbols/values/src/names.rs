@@ -123,9 +123,22 @@ impl Context<'_> {
                 Some(Meaning::Fixed(Value::from_integer(origin.at(die.parent()?).as_type(), value)))
             }
             gimli::DW_TAG_subprogram => {
-                Some(Meaning::Fixed(Value::at(origin.as_type(), self.entry_of(die, bias)?)))
+                let entry = self.entry_of(die, bias)?;
+                self.has_true_signature(die, entry)
+                    .then(|| Meaning::Fixed(Value::at(origin.as_type(), entry)))
             }
             _ => None,
+        }
+    }
+
+    /// Not so for assembly, for a resolver, or for what gcc notes of a built-in function.
+    pub(crate) fn has_true_signature(&self, function: &Die, entry: u64) -> bool {
+        match function.flag(gimli::DW_AT_declaration) {
+            _ if function.language() == retake_symbols::Language::Other => false,
+            true => {
+                !function.children().is_empty() || function.inherited(gimli::DW_AT_type).is_some()
+            }
+            false => !self.program.is_resolver(entry),
         }
     }
 
@@ -274,7 +287,34 @@ impl Context<'_> {
         best(self.nearby(name))
             .or_else(|| Type::standard_typedef(name))
             .or_else(|| best(self.ranked(Category::Type, name)))
+            .or_else(|| best(self.with_default_arguments(name)))
             .or_else(|| Type::rust_primitive(name))
+    }
+
+    /// The instances of a template that have the arguments in `name`, and then the library's.
+    fn with_default_arguments(&self, name: &str) -> Vec<(Die, u64)> {
+        const STRING: &str =
+            "std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char> >";
+        let Some((template, arguments)) =
+            name.strip_suffix('>').and_then(|name| name.split_once('<'))
+        else {
+            return Vec::new();
+        };
+        let start = arguments.replace("std::string", STRING).replace(' ', "");
+        let mut found = self.program.instances_of(template);
+        found.retain(|(die, _)| {
+            let full = Origin::new(die.clone(), self.program)
+                .as_type()
+                .name()
+                .unwrap_or_default()
+                .replace(' ', "");
+            let rest =
+                full.split_once('<').and_then(|(_, arguments)| arguments.strip_prefix(&start));
+            rest.is_some_and(|rest| {
+                rest == ">" || rest.starts_with(",std::") || rest.starts_with(",alloc::")
+            })
+        });
+        found
     }
 
     pub(crate) fn resolve(&self, name: &TypeName) -> Result<Type> {

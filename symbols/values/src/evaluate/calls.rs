@@ -1,15 +1,15 @@
-//! Calls: of the program's functions, and of those that are answered without running anything.
+//! Calls: finding the function that is meant, and passing its arguments.
 
 use super::Evaluator;
 use super::parts::MAX_INDIRECTIONS;
 use crate::abi::{self, Class, Passing};
-use crate::library::View;
 use crate::syntax::Expression;
-use crate::types::{Count, Kind, Origin, Signature, Type};
+use crate::types::{Kind, Origin, Signature, Type};
 use crate::value::integer_from;
 use crate::{Error, Result, Value};
 use retake_symbols::Category;
 use retake_symbols::gimli::{self, Operation};
+use retake_trace_format::Gpr;
 
 const INTEGER_REGISTERS: usize = 6;
 const FLOAT_REGISTERS: usize = 8;
@@ -53,117 +53,6 @@ impl Evaluator<'_, '_> {
             _ => self.value(function)?,
         };
         self.invoke(&function, &arguments, assumed)
-    }
-
-    fn text(&mut self, value: &Value) -> Result<Vec<u8>> {
-        match self.context.text_of(value)? {
-            Some(text) => Ok(text),
-            None => fail!("A `{}' is not a string.", value.ty),
-        }
-    }
-
-    fn convenience_function(&mut self, name: &str, arguments: &[Value]) -> Result<Option<Value>> {
-        let int = |number: usize| {
-            Some(Value::from_integer(Type::integer(4, true, false), number as i128))
-        };
-        Ok(match (name, arguments) {
-            ("_streq", [left, right]) => int((self.text(left)? == self.text(right)?).into()),
-            ("_strlen", [text]) => int(self.text(text)?.len()),
-            ("_isvoid", [value]) => int(value.is_void().into()),
-            _ => None,
-        })
-    }
-
-    /// These are common in conditions, where a real call at each hit would be slow.
-    fn string_function(&mut self, name: &str, arguments: &[Value]) -> Result<Option<Value>> {
-        let (left, right, limit) = match (name, arguments) {
-            _ if self.context.is_local(name) => return Ok(None),
-            ("strlen", [text]) => {
-                let length = self.text(text)?.len();
-                return Ok(Some(self.size_value(length as u64)));
-            }
-            ("strcmp", [left, right]) => (left, right, u64::MAX),
-            ("strncmp", [left, right, limit]) => (left, right, self.context.word_of(limit)?),
-            _ => return Ok(None),
-        };
-        let (left, right) = (self.text(left)?, self.text(right)?);
-        let pairs =
-            left.into_iter().chain([0]).zip(right.into_iter().chain([0])).take(limit as usize);
-        let difference =
-            pairs.map(|(a, b)| i128::from(a) - i128::from(b)).find(|difference| *difference != 0);
-        Ok(Some(Value::from_integer(Type::integer(4, true, false), difference.unwrap_or(0))))
-    }
-
-    /// The accessors of library types, which are mostly inlined and so could not be called.
-    fn known_method(
-        &mut self,
-        object: &Value,
-        name: &str,
-        arguments: &[Value],
-    ) -> Result<Option<Value>> {
-        let mut object = object.clone();
-        for _ in 0..MAX_INDIRECTIONS {
-            let view = self.context.view(&object)?;
-            let length = match (&view, object.ty.shape()) {
-                (Some(view), _) => view.length(),
-                (_, Kind::Array { count: Count::Fixed(count), .. }) => Some(*count),
-                _ => None,
-            };
-            let truth = |truth: bool| Value::from_integer(Type::bool(), truth.into());
-            let result = match (name, arguments, view, length) {
-                ("size" | "len" | "length", [], _, Some(length)) => self.size_value(length),
-                ("empty" | "is_empty", [], _, Some(length)) => truth(length == 0),
-                ("capacity", [], Some(View::Collection(all)), _)
-                    if let Some(capacity) = all.capacity =>
-                {
-                    self.size_value(capacity)
-                }
-                ("front" | "back", [], Some(View::Collection(all)), Some(length @ 1..)) => {
-                    self.context.nth(&all, if name == "front" { 0 } else { length - 1 })?
-                }
-                ("at", [index], Some(View::Collection(all)), _) if !all.is_map => {
-                    let index = self.context.word_of(index)?;
-                    self.context.nth(&all, index)?
-                }
-                ("data" | "c_str" | "as_ptr", [], Some(view), _)
-                    if let Some(first) = view.first() =>
-                {
-                    Value::from_integer(first.ty.pointer(), first.address.unwrap_or(0).into())
-                }
-                ("as_str" | "as_slice", [], Some(_), Some(_)) => object,
-                ("get", [], Some(View::Pointer { pointer, .. }), _) => pointer,
-                ("has_value", [], Some(View::Wrapper { inner, .. }), _) => truth(inner.is_some()),
-                (
-                    "get" | "value" | "load",
-                    [],
-                    Some(View::Wrapper { inner: Some(inner), .. }),
-                    _,
-                ) => inner,
-                ("is_some" | "is_none" | "is_ok" | "is_err" | "unwrap", [], ..)
-                    if let Some(variant) = self.context.active_variant(&object)? =>
-                {
-                    let active = variant
-                        .ty
-                        .name()
-                        .and_then(|path| path.rsplit("::").next())
-                        .unwrap_or_default();
-                    match name.strip_prefix("is_") {
-                        Some(wanted) => truth(active.eq_ignore_ascii_case(wanted)),
-                        None if matches!(active, "Some" | "Ok") => self.member(&variant, "0")?,
-                        None => fail!("The value is `{active}'."),
-                    }
-                }
-                _ => match self.context.inside(&object) {
-                    Ok(Some(inner)) => {
-                        object = inner;
-                        continue;
-                    }
-                    _ => break,
-                },
-            };
-            return Ok(Some(result));
-        }
-        Ok(None)
     }
 
     /// Finds a method, and puts the object first among the arguments if it takes one.
@@ -257,7 +146,9 @@ impl Evaluator<'_, '_> {
         let best_name = found.first().and_then(|(die, _)| die.qualified_name());
         let entry_of = |origin: &Origin| {
             let (die, bias) = found.iter().find(|(die, _)| *die == origin.die)?;
-            self.context.entry_of(die, *bias)
+            self.context
+                .entry_of(die, *bias)
+                .filter(|entry| self.context.has_true_signature(die, *entry))
         };
         let origins = found.iter().map(|(die, _)| Origin::new(die.clone(), self.context.program));
         let callable = origins.filter(|origin| {
@@ -319,7 +210,11 @@ impl Evaluator<'_, '_> {
             let argument = self.argument(argument, signature.parameters.get(index))?;
             self.pass(&argument, &mut integers, &mut floats)?;
         }
-        let entry = self.context.word_of(pointer)?;
+        let mut entry = self.context.word_of(pointer)?;
+        if self.context.program.is_resolver(entry) {
+            let frame = self.context.target.call(entry, &[], &[]).map_err(Error::new)?;
+            entry = frame.gpr[Gpr::Rax as usize].unwrap_or(0);
+        }
         let frame = self.context.target.call(entry, &integers, &floats).map_err(Error::new)?;
         let value = abi::result_in(&frame, result).unwrap_or_else(Value::void);
         Ok(self.context.detach(&value))

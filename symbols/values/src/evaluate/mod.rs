@@ -1,5 +1,6 @@
 //! Computes the value of an expression.
 
+mod builtins;
 mod calls;
 mod casts;
 mod operators;

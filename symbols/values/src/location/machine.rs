@@ -1,6 +1,6 @@
 //! Runs one DWARF expression, supplying what it asks for from the frame and the target.
 
-use super::frame_base_at;
+use super::{call_sites, frame_base_at};
 use crate::types::{Kind, Origin};
 use crate::value::integer_from;
 use crate::{Context, Result};
@@ -28,6 +28,8 @@ pub struct Machine<'m, 'c> {
     bias: u64,
     /// Set within an entry value. Only its registers are known, as memory has moved on.
     entry: Option<Frame>,
+    /// The context is that of a caller, whose entry the target knows nothing of.
+    is_in_caller: bool,
     runs: u32,
     depth: u32,
 }
@@ -44,7 +46,15 @@ macro_rules! need {
 
 impl<'m, 'c> Machine<'m, 'c> {
     pub fn new(context: &'m mut Context<'c>, die: &Die, bias: u64) -> Self {
-        Self { context, die: die.clone(), bias, entry: None, runs: 0, depth: 0 }
+        Self {
+            context,
+            die: die.clone(),
+            bias,
+            entry: None,
+            is_in_caller: false,
+            runs: 0,
+            depth: 0,
+        }
     }
 
     pub fn place(&mut self, expression: &Expression<Reader>, object: Option<u64>) -> Result<Place> {
@@ -122,7 +132,10 @@ impl<'m, 'c> Machine<'m, 'c> {
                 EvaluationResult::RequiresBaseType(offset) => {
                     evaluation.resume_with_base_type(need!(self.value_type(offset)))
                 }
-                EvaluationResult::RequiresEntryValue(inner) => {
+                EvaluationResult::RequiresParameterRef(offset) if !self.is_in_caller => {
+                    evaluation.resume_with_parameter_ref(need!(self.removed_argument(offset)))
+                }
+                EvaluationResult::RequiresEntryValue(inner) if !self.is_in_caller => {
                     evaluation.resume_with_entry_value(need!(self.entry_value(&inner)?))
                 }
                 EvaluationResult::RequiresAtLocation(gimli::DieReference::UnitRef(offset)) => {
@@ -179,6 +192,18 @@ impl<'m, 'c> Machine<'m, 'c> {
         let word = self.word(inner);
         self.entry = outer;
         Ok(word?.map(gimli::Value::Generic))
+    }
+
+    fn removed_argument(&mut self, parameter: UnitOffset) -> Option<u64> {
+        let program = self.context.program;
+        let frame = &program.caller(self.context.frame, self.context.target).ok()??;
+        let scopes = &program.scopes_at(frame.lookup_pc());
+        let (die, value) =
+            call_sites::argument_for(&self.die.at(parameter)?, scopes.first()?, frame.pc)?;
+        let context = &mut Context { program, frame, scopes, target: self.context.target };
+        Machine { is_in_caller: true, ..Machine::new(context, &die, self.bias) }
+            .word(&value)
+            .ok()?
     }
 
     /// `None` for a type of more than 64 bits, with which gimli cannot compute.

@@ -1,5 +1,6 @@
 //! From a variable's DWARF location to its value.
 
+mod call_sites;
 mod lists;
 mod machine;
 mod pieces;

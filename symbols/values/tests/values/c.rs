@@ -211,6 +211,8 @@ fn functions_are_called_with_converted_arguments() {
         operation(1.9, 'a') => 98
         scale(3, 0.5) => 1.5
         total("four", points[1]) => 11
+        (int)memcmp(words[0], words[1], 3) < 0 => 1
+        (char *)strchr(buffer, 'l') - buffer => 2
         seventh(1, 1, 1, 1, 1, 1, 10) => 4
         copy_of(head).value => 2
         add(1) => Too few arguments in function call.

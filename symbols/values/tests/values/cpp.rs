@@ -95,6 +95,7 @@ const LIBRARY: &str = r#"
     past_table => non-dereferenceable iterator
     in_table != past_table => true
     listed => std::initializer_list of length 2 = {1, 2}
+    (*(std::map<std::string, int> *)&ages)["cy"] + sizeof(std::vector<int>) => 74
     counter + ready => 9
     (*(std::vector<int, std::allocator<int>> *)&numbers)[0] => 1
 "#;
@@ -113,6 +114,7 @@ fn calls_choose_overloads_and_overriders() {
         twice(2) => 4
         twice(2.0) => 4.5
         root->kind() => 4
+        (int)memcmp(brief.data(), view.data(), 1) > 0 => true
         plus(5) => 105
         this->plus(count) => 102
         both.absent() => Cannot call absent…

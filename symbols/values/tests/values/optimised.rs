@@ -121,3 +121,11 @@ fn a_location_that_spans_no_instruction_is_offered_for_recovery() {
     });
     assert_eq!(recalled, "8");
 }
+
+#[test]
+fn a_removed_parameter_comes_from_the_call_site() {
+    for build in ["gcc -O2 optimised.c", "gcc -O2 -gdwarf-4 optimised.c"] {
+        let mut inferior = Inferior::at(build, "slimmed");
+        inferior.check(build, "removed => 21");
+    }
+}
