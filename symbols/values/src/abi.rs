@@ -1,11 +1,11 @@
 //! Where values cross a call: the System V classification, and what is certain of Rust's.
 
+use crate::Value;
 use crate::registers::{DWARF_ST0, DWARF_XMM0};
-use crate::types::{Count, FloatFormat, Kind, Origin, Position, Type};
+use crate::types::{Count, FloatFormat, Kind, Position, Type};
 use crate::value::Held;
-use crate::{Context, Value};
+use retake_symbols::Frame;
 use retake_symbols::gimli::{self, AttributeValue};
-use retake_symbols::{Frame, Language, Scope};
 use retake_trace_format::Gpr;
 
 /// Of the parts of one type that are looked at. A damaged type can contain itself.
@@ -247,25 +247,4 @@ pub fn result_in(frame: &Frame, ty: &Type) -> Option<Value> {
     bytes.resize(classes.len() * 8, 0);
     let known = vec![0xff; bytes.len()];
     Some(Value::from_held(ty.clone(), Held { bytes, known, implicit_pointers: Vec::new() }))
-}
-
-impl Context<'_> {
-    /// The result of the function that has just returned to this frame. `None` if it has none, or
-    /// if it is not certain where that is.
-    pub fn returned(&mut self, function: &Scope) -> Option<Value> {
-        let die = function.die();
-        let is_unconventional = matches!(
-            die.inherited(gimli::DW_AT_calling_convention),
-            Some((_, AttributeValue::CallingConvention(gimli::DW_CC_nocall)))
-        );
-        // gcc's specialised copies drop a result that no caller uses.
-        let symbol =
-            self.program.symbol_at(function.entry()).map(|symbol| symbol.name).unwrap_or_default();
-        let is_clone = !matches!(function.language(), Language::Rust) && symbol.contains(".isra");
-        if function.is_inlined() || is_unconventional || is_clone {
-            return None;
-        }
-        let value = result_in(self.frame, &Origin::new(die, self.program).its_type())?;
-        Some(self.detach(&value))
-    }
 }

@@ -20,6 +20,7 @@ mod location;
 mod names;
 mod print;
 mod registers;
+mod results;
 mod syntax;
 mod types;
 mod value;

@@ -15,8 +15,11 @@ const MAX_NESTING: usize = 64;
 
 pub enum Meaning {
     Variable(Variable),
-    /// A member of what this variable points to.
-    MemberOf(Variable),
+    /// A member of what `this` points to, or of the `this` that that has captured.
+    MemberOf {
+        this: Variable,
+        is_captured: bool,
+    },
     /// An enumerator, a function or a symbol: the same in every frame.
     Fixed(Value),
 }
@@ -47,8 +50,8 @@ impl Context<'_> {
         if let Some(variable) = self.local(name) {
             return Ok(Meaning::Variable(variable));
         }
-        if let Some(this) = self.this_with(name) {
-            return Ok(Meaning::MemberOf(this));
+        if let Some(member) = self.this_with(name) {
+            return Ok(member);
         }
         let nearby =
             || self.nearby(name).into_iter().find_map(|(die, bias)| self.meaning_of(&die, bias));

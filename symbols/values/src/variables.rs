@@ -1,6 +1,7 @@
 //! The arguments and local variables of the selected scope.
 
 use crate::Context;
+use crate::names::Meaning;
 use crate::print::harmless;
 use retake_symbols::{Die, Scope, gimli};
 use retake_trace_format::Range;
@@ -112,11 +113,17 @@ impl Context<'_> {
         Some(if has_location(&first) { first } else { candidates.find(twin).unwrap_or(first) })
     }
 
-    /// `this`, if its class has such a member.
-    pub(crate) fn this_with(&self, member: &str) -> Option<Variable> {
+    /// The member of `this` with this name. In clang's lambdas `this` is the closure, which can have
+    /// captured the object.
+    pub(crate) fn this_with(&self, member: &str) -> Option<Meaning> {
         let this = self.local("this")?;
-        self.declared_type(&this).pointee()?.path_to_member(member)?;
-        Some(this)
+        let ty = self.declared_type(&this);
+        let class = ty.pointee()?;
+        let is_captured = class.path_to_member(member).is_none();
+        if is_captured {
+            class.path_to_member("this")?.last()?.ty.pointee()?.path_to_member(member)?;
+        }
+        Some(Meaning::MemberOf { this, is_captured })
     }
 
     /// The instance in this scope of a variable that may be abstract.
@@ -135,12 +142,11 @@ impl Context<'_> {
                 && die.name().is_some()
                 && die.attribute(gimli::DW_AT_declaration).is_none()
         };
-        blocks
-            .iter()
-            .flat_map(declarations)
-            .filter(is_wanted)
-            .map(|die| Variable::new(die, bias))
-            .collect()
+        let mut declared: Vec<_> = blocks.iter().flat_map(declarations).filter(is_wanted).collect();
+        // gcc can put a variable's instance in another block than its origin.
+        let origins: Vec<_> = declared.iter().filter_map(origin_of).collect();
+        declared.retain(|die| !origins.contains(die));
+        declared.into_iter().map(|die| Variable::new(die, bias)).collect()
     }
 
     /// The blocks of the selected scope that hold pc, innermost first, and then the scope itself.

@@ -290,8 +290,10 @@ impl Compiler<'_, '_> {
     fn meant(&mut self, meaning: Meaning, name: &str) -> Compiled {
         match meaning {
             Meaning::Variable(variable) => self.variable(&variable),
-            Meaning::MemberOf(this) => {
-                self.variable(&this).and_then(|this| self.member(this, name))
+            Meaning::MemberOf { this, is_captured } => {
+                let this = self.variable(&this)?;
+                let this = if is_captured { self.member(this, "this")? } else { this };
+                self.member(this, name)
             }
             Meaning::Fixed(value) => self.fixed(&value),
         }

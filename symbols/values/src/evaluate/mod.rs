@@ -229,8 +229,9 @@ impl Evaluator<'_, '_> {
     fn meant(&mut self, meaning: Meaning, name: &str) -> Result<Value> {
         match meaning {
             Meaning::Variable(variable) => Ok(self.context.value_of(&variable)),
-            Meaning::MemberOf(this) => {
+            Meaning::MemberOf { this, is_captured } => {
                 let this = self.variable(&this);
+                let this = if is_captured { self.member(&this, "this")? } else { this };
                 self.member(&this, name)
             }
             Meaning::Fixed(value) => Ok(value),

@@ -105,6 +105,10 @@ fn classes_and_library_types_are_readable() {
     for build in ["g++ -O0", "g++ -O2 -gdwarf-4", "clang++ -O0", "clang++ -O2"] {
         let mut inferior = Inferior::at(&format!("{build} -std=c++17 classes.cpp"), "inside");
         inferior.check(build, &format!("{CLASSES}{LIBRARY}"));
+        if build.ends_with("-O0") {
+            inferior.run_to_marker("lambda");
+            inferior.check(build, "cash + count => 102");
+        }
     }
 }
 

@@ -109,3 +109,12 @@ fn results_are_shown_only_where_certain() {
         assert_eq!(inferior.result_of(&format!("owned::{function}")).as_deref(), result);
     }
 }
+
+#[test]
+fn a_result_that_the_optimiser_trimmed_is_not_shown() {
+    let mut inferior = Inferior::at("rustc -O owned.rs", "method");
+    assert_eq!(inferior.result_of("owned::number").as_deref(), Some("7"));
+    assert_eq!(inferior.result_of("owned::text").as_deref(), Some("\"text\""));
+    // Only the payload comes back, in the register of the tag.
+    assert_eq!(inferior.result_of("owned::always_some"), None);
+}
