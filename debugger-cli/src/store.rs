@@ -4,10 +4,9 @@ use crate::status::{Failure, Status};
 use anyhow::{Context, Result};
 use retake_trace_format::{Trace, is_trace};
 use std::ffi::OsStr;
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{env, io, process};
@@ -34,18 +33,9 @@ fn xdg_folder(variable: &str, under_home: &str) -> Option<PathBuf> {
     Some(base.join("retake"))
 }
 
-/// Creates the store, and gives a path in it for a new trace, such as
-/// `make-20260301-093000-k3f9x2`.
-pub fn fresh_path(program: &OsStr) -> Result<PathBuf> {
-    let folder = folder()?;
-    DirBuilder::new().recursive(true).mode(0o700).create(&folder).with_context(|| {
-        format!("cannot create {} for traces (set RETAKE_DIR, or use -o)", folder.display())
-    })?;
-    Ok(folder.join(fresh_name(program)))
-}
-
-/// Ends in random letters, since recorders in different containers may share a process id.
-fn fresh_name(program: &OsStr) -> String {
+/// Such as `make-20260301-093000-k3f9x2`. It ends in random letters, since recorders in different
+/// containers may share a process id.
+pub fn fresh_name(program: &OsStr) -> String {
     const LETTERS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
     let stem: String = (Path::new(program).file_name().unwrap_or_default().as_bytes().iter())
         .map(|byte| char::from(*byte))

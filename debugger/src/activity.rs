@@ -27,7 +27,7 @@ pub struct Activity {
 impl Activity {
     pub fn of(trace: &Trace, space: SpaceId) -> Result<Self, Error> {
         let mut activity = Self { lanes: BTreeMap::new(), total_work: 0, work_of_cell: 1 };
-        crate::find_in_log(trace, space, |task, record| {
+        trace.find_record(space, |task, record| {
             match record {
                 Record::Event(event) => activity.add(task, event.at.tick),
                 Record::Release { at, .. } | Record::Waiting { at, .. } => {

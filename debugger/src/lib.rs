@@ -9,7 +9,6 @@ pub mod source;
 
 use retake_replayer::timeline::{Direction, Moment, Motion, Settings, Stop, TaskState, Timeline};
 use retake_trace_format::index::{Origin, Task};
-use retake_trace_format::record::Record;
 use retake_trace_format::{Process, Range, SpaceId, TaskId, Trace};
 use std::sync::atomic::Ordering;
 
@@ -210,22 +209,4 @@ pub fn last_program<'a>(trace: &'a Trace, process: &Process) -> &'a [u8] {
 
 fn last_space(trace: &Trace, process: &Process) -> SpaceId {
     first_task(trace, process, None).space
-}
-
-/// Shows `look` the records of `space`, until it returns something.
-fn find_in_log<T>(
-    trace: &Trace,
-    space: SpaceId,
-    mut look: impl FnMut(TaskId, Record) -> Option<T>,
-) -> Result<Option<T>, Error> {
-    let mut schedule = trace.schedule(space)?;
-    while let Some((task, mut frames)) = schedule.next_run()? {
-        while let Ok((record, rest)) = Record::decode(frames) {
-            if let Some(found) = look(task, record) {
-                return Ok(Some(found));
-            }
-            frames = rest;
-        }
-    }
-    Ok(None)
 }

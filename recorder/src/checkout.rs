@@ -47,7 +47,7 @@ impl Checkout {
         is_hash.then(|| Self { root: root.into(), revision })
     }
 
-    pub fn labels(self) -> Vec<(String, String)> {
+    pub fn into_labels(self) -> Vec<(String, String)> {
         vec![
             (REVISION_LABEL.into(), self.revision),
             (ROOT_LABEL.into(), self.root.to_string_lossy().into()),

@@ -8,9 +8,11 @@ use retake_tracee::SignalState;
 use std::io;
 use std::os::fd::AsFd;
 
+const LIMITED: [Resource; 2] = [Resource::RLIMIT_AS, Resource::RLIMIT_DATA];
+
 /// Also lifts the soft limits on memory, which the runtime enforces on the guest alone.
 pub fn inherit(signals: SignalState) -> Inherited {
-    let limits = [Resource::RLIMIT_AS, Resource::RLIMIT_DATA].map(|resource| {
+    let limits = LIMITED.map(|resource| {
         let (soft, hard) = getrlimit(resource).unwrap_or((u64::MAX, u64::MAX));
         let _ = setrlimit(resource, hard, hard);
         [soft, hard]
@@ -23,6 +25,13 @@ pub fn inherit(signals: SignalState) -> Inherited {
         outputs[0] = if is_inherited { fd as u32 + 1 } else { 0 };
     }
     inherited
+}
+
+/// For a command that is to run without the runtime after all.
+pub fn restore_limits(inherited: &Inherited) {
+    for (resource, [soft, hard]) in LIMITED.into_iter().zip(inherited.limits) {
+        let _ = setrlimit(resource, soft, hard);
+    }
 }
 
 /// See `Settings::streams`.

@@ -22,6 +22,8 @@ pub enum Problem {
     Gone,
     /// This program can only run unrecorded. The text goes after its name.
     Unrecordable(String),
+    /// The same, because of this machine or its settings.
+    Hindered(String),
     /// It would have other privileges natively, and gets them only from an exec that is not traced.
     Privileged(&'static str),
     /// The trace cannot be written.
@@ -32,7 +34,7 @@ impl From<retake_tracee::Error> for Problem {
     fn from(error: retake_tracee::Error) -> Self {
         match error {
             retake_tracee::Error::Gone => Self::Gone,
-            error => Self::Unrecordable(format!("cannot be prepared for recording: {error}")),
+            error => Self::Hindered(format!("cannot be prepared for recording: {error}")),
         }
     }
 }
@@ -47,9 +49,37 @@ pub fn executable(tid: Tid) -> Vec<u8> {
     path.unwrap_or_else(|_| tid.status_field("Name").unwrap_or_default().into_bytes())
 }
 
-pub fn arguments(tid: Tid) -> Vec<Vec<u8>> {
-    let text = fs::read(tid.proc("cmdline")).unwrap_or_default();
-    text.split_inclusive(|byte| *byte == 0).map(|word| word[..word.len() - 1].to_vec()).collect()
+/// The path that was given to exec. For a script, it is not that of the program which runs.
+pub fn named_path(tracee: &Stopped) -> Option<Vec<u8>> {
+    let vector = fs::read(tracee.tid().proc("auxv")).ok()?;
+    let words: Vec<_> = vector.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
+    let [_, start] = *words.as_chunks().0.iter().find(|[key, _]| *key == libc::AT_EXECFN)?;
+    // It is the last string on the stack, and has at most a page.
+    let mut path = vec![0; (page_down(start) + 2 * PAGE - start) as usize];
+    if tracee.read(start, &mut path).is_err() {
+        path.truncate(path.len() - PAGE as usize);
+        tracee.read(start, &mut path).ok()?;
+    }
+    path.truncate(path.iter().position(|byte| *byte == 0)?);
+    Some(path)
+}
+
+/// A path by which the process can exec its program again. If it can, that is the one that it
+/// used, which gives it its name.
+pub fn path_for_repeat(tracee: &Stopped) -> Vec<u8> {
+    let tid = tracee.tid();
+    let identity =
+        |path: std::path::PathBuf| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
+    let is_same = |path: &Vec<u8>| {
+        !path.starts_with(b"/dev/fd/")
+            && identity(tid.proc("cwd").join(OsStr::from_bytes(path))) == identity(tid.proc("exe"))
+    };
+    let path = named_path(tracee).filter(is_same).unwrap_or_else(|| executable(tid));
+    if path.contains(&b'/') { path } else { [b"./", &path[..]].concat() }
+}
+
+pub fn is_64_bit(tracee: &Stopped) -> bool {
+    tracee.registers().is_ok_and(|registers| registers.cs == CODE_SEGMENT_64)
 }
 
 pub struct Loader {
@@ -225,7 +255,7 @@ impl Loader {
             ),
         ] {
             if result < 0 {
-                return Err(Problem::Unrecordable(format!(
+                return Err(Problem::Hindered(format!(
                     "{what}: {}",
                     io::Error::from_raw_os_error(-result as i32)
                 )));
@@ -235,7 +265,7 @@ impl Loader {
     }
 }
 
-fn check_privileges(program: &File) -> Result<(), Problem> {
+pub fn check_privileges(program: &File) -> Result<(), Problem> {
     let mode = program.metadata().map_err(unreadable)?.mode();
     let set_gid = libc::S_ISGID | libc::S_IXGRP;
     // SAFETY: with no buffer, it only reports the attribute's size.

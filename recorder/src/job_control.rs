@@ -36,6 +36,7 @@ pub struct JobControl {
     /// The supervisor was told to stop too.
     was_told_to_stop: bool,
     watcher: i32,
+    deadline: Option<Instant>,
 }
 
 fn is_stop_signal(signal: i32) -> bool {
@@ -43,7 +44,7 @@ fn is_stop_signal(signal: i32) -> bool {
 }
 
 impl JobControl {
-    pub fn new(command: Tid) -> Self {
+    pub fn new(command: Tid, timeout: Option<Duration>) -> Self {
         Self {
             command,
             to_forward: Vec::new(),
@@ -51,7 +52,13 @@ impl JobControl {
             stop: None,
             was_told_to_stop: false,
             watcher: 0,
+            deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
         }
+    }
+
+    /// True once, when the command has taken too long.
+    pub fn time_runs_out(&mut self) -> bool {
+        self.deadline.take_if(|deadline| *deadline <= Instant::now()).is_some()
     }
 
     /// Sleeps until a tracee may have something to report. `is_recorded` knows the recorded
@@ -64,7 +71,8 @@ impl JobControl {
             return self.stop_too(signal);
         }
         self.forward_due(now);
-        let due = self.to_forward.iter().map(|(_, due)| *due).chain(stop.map(|(_, due)| due)).min();
+        let due = self.to_forward.iter().map(|(_, due)| *due).chain(stop.map(|(_, due)| due));
+        let due = due.chain(self.deadline).min();
         let Some(info) = next_signal(due.map(|due| due.saturating_duration_since(now))) else {
             return;
         };

@@ -51,11 +51,12 @@ impl Supervisor<'_> {
                 self.leader_exits(tracee.tid());
             }
             Some(Request::Failed) if text()?.ends_with(NO_MEMORY) => {
-                self.fail(anyhow!("process {pid} was ended: {NO_MEMORY}"))
+                self.lose_process(anyhow!("process {pid} was ended: {NO_MEMORY}"))
             }
-            Some(Request::Failed) => {
-                self.fail(anyhow!("internal error in process {pid}, which was ended: {}", text()?))
-            }
+            Some(Request::Failed) => self.lose_process(anyhow!(
+                "internal error in process {pid}, which was ended: {}",
+                text()?
+            )),
             None => registers.rax = UNANSWERED,
         }
         tracee.set_registers(&registers)

@@ -3,18 +3,20 @@
 use crate::drain::Drain;
 use crate::exec::{self, Loader, Problem};
 use crate::job_control::JobControl;
+use crate::leak_check::LeakCheckers;
 use crate::notices::Notices;
 use crate::segment::{Segment, SlotIndex, futex_wake};
 use crate::snapshots::Snapshots;
-use crate::{Error, Options, Outcome, environment, requests};
+use crate::{Error, Options, Outcome, environment, requests, unrecorded};
 use anyhow::{Context, anyhow};
 use retake_record_runtime::protocol::{Inherited, Newborn, Settings};
 use retake_trace_format::cpu::Features;
 use retake_trace_format::index::{self, Birth, Ending, Entry, Header, Origin};
 use retake_trace_format::{SnapshotCache, SpaceId, TaskId, TraceWriter};
-use retake_tracee::{Cause, Event, Launch, SignalState, Status, Stopped, Tid};
+use retake_tracee::{Cause, Event, SignalState, Status, Stopped, Tid, Tracing};
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 /// A traced thread that runs under the runtime.
 #[derive(Clone, Copy)]
@@ -47,7 +49,10 @@ pub struct Supervisor<'a> {
     unannounced: HashSet<Tid>,
     failure: Option<anyhow::Error>,
     /// The command itself cannot be recorded.
-    refusal: Option<anyhow::Error>,
+    refusal: Option<Error>,
+    leak_checkers: LeakCheckers,
+    has_lost_process: bool,
+    has_timed_out: bool,
 }
 
 pub fn supervise(
@@ -55,9 +60,9 @@ pub fn supervise(
     header: &Header,
     host_features: Features,
     signals: SignalState,
+    inherited: Inherited,
     writer: &TraceWriter,
 ) -> Result<Outcome, Error> {
-    let inherited = environment::inherit(signals);
     let settings = Settings {
         seed: header.seed,
         shown_features: header.features,
@@ -65,23 +70,23 @@ pub fn supervise(
         streams: environment::streams(),
         threads: options.threads,
         processors: environment::processors(),
+        stores_output: options.stores_output,
     };
     let segment = Segment::create(settings).context(
         "cannot create System V shared memory (check `ulimit -v`, kernel.shmmax and kernel.shmmni)",
     )?;
-    let mut launched = Launch { command: &options.command, signals }.start().context(
-        "cannot start the program under ptrace (check kernel.yama.ptrace_scope and the container's seccomp profile; \
-         a recorder cannot itself be recorded or traced)",
-    )?;
+    let mut launched = options.command.start(signals, Tracing::Bound).context(crate::NO_PTRACE)?;
     std::thread::scope(|scope| {
         let cache = options.cache.as_deref().and_then(SnapshotCache::open);
+        let drain = Drain::start(scope, &segment, writer).inspect_err(|_| launched.tid.kill());
+        let drain = drain.context("cannot start a thread")?;
         let mut supervisor = Supervisor {
             segment: &segment,
             writer,
             snapshots: Snapshots { writer, shared: segment.shared(), cache },
-            drain: Drain::start(scope, &segment, writer).context("cannot start a thread")?,
+            drain,
             loader: Loader::new(),
-            job: JobControl::new(launched.tid),
+            job: JobControl::new(launched.tid, options.timeout),
             notices: Notices::default(),
             command: launched.tid,
             before_exec: Some(inherited),
@@ -92,28 +97,41 @@ pub fn supervise(
             unannounced: HashSet::new(),
             failure: None,
             refusal: None,
+            leak_checkers: LeakCheckers::default(),
+            has_lost_process: false,
+            has_timed_out: false,
         };
-        supervisor.follow(options.wait);
+        supervisor.follow(options);
         if let Some(refusal) = supervisor.refusal.take() {
-            return Err(refusal.into());
+            return Err(refusal);
         } else if supervisor.before_exec.is_some() {
-            return Err(launched.exec_error().map_or_else(
-                || anyhow!("it was killed before it could start").into(),
-                Error::Exec,
-            ));
+            // If it has not ended, the recorder has failed before its exec.
+            supervisor.status.is_none().then(|| launched.tid.kill());
+            return Err(match (launched.exec_error(), supervisor.status) {
+                (Some(error), _) => Error::Exec(error),
+                (None, Some(_)) => Error::Refused(anyhow!("it was killed before it could start")),
+                (None, None) => anyhow!(
+                    "cannot write the trace; free some space, or choose another place with -o"
+                )
+                .into(),
+            });
         }
         Ok(supervisor.conclude())
     })
 }
 
 impl Supervisor<'_> {
-    fn follow(&mut self, wait_for_all: bool) {
+    fn follow(&mut self, options: &Options) {
         loop {
-            while let Some(event) = retake_tracee::poll() {
+            if self.job.time_runs_out() {
+                self.time_out(options.timeout.unwrap_or_default());
+            }
+            if let Some(event) = retake_tracee::poll() {
                 self.handle(event);
-                if self.status.is_some() && !wait_for_all {
+                if self.status.is_some() && !options.wait && !self.has_timed_out {
                     return;
                 }
+                continue;
             }
             let has_failed =
                 self.failure.is_some() || self.segment.shared().let_go.load(Ordering::SeqCst);
@@ -124,6 +142,23 @@ impl Supervisor<'_> {
             }
             self.sleep();
         }
+    }
+
+    /// Ends every process where it stands. None may see another go, or it would leave its hang.
+    fn time_out(&mut self, timeout: Duration) {
+        self.has_timed_out = true;
+        self.live.keys().for_each(|tid| retake_tracee::interrupt(*tid));
+        if self.status.is_none() {
+            unrecorded::kill_family(self.command);
+        }
+        self.live.keys().for_each(|tid| tid.kill());
+        let message = format!("it had not ended after {} s, and was killed", timeout.as_secs_f64());
+        self.notice(index::TIMEOUT_NOTICE, self.command.0 as u32, message);
+    }
+
+    /// The runtime could not go on, and has ended a process.
+    pub fn lose_process(&mut self, error: anyhow::Error) {
+        (self.has_lost_process, self.failure) = (true, Some(error));
     }
 
     fn sleep(&mut self) {
@@ -158,6 +193,7 @@ impl Supervisor<'_> {
     fn handle(&mut self, event: Event) {
         let (mut tracee, cause) = match event {
             Event::Ended(tid, status) => return self.ended(tid, status),
+            Event::Stopped(tracee, _) if self.has_timed_out => return tracee.kill(),
             Event::Stopped(tracee, Cause::Exec) => return self.exec(tracee),
             Event::Stopped(tracee, cause) => (tracee, cause),
         };
@@ -320,8 +356,19 @@ impl Supervisor<'_> {
             return tracee.resume(0);
         }
         let executable = exec::executable(tid);
-        let problem = self.start_runtime(&mut tracee, caller, &executable).err();
         let name = String::from_utf8_lossy(&executable);
+        if let Some(switch) = self.leak_checkers.switch_for(tid)
+            && tracee.prepare_exec(&exec::path_for_repeat(&tracee), &[], Some(&switch)).is_ok()
+        {
+            let message = format!(
+                "LeakSanitizer cannot run in a recording, so {name} was not checked for leaks"
+            );
+            self.notice("leak-check-off", tid.0 as u32, message);
+            self.live.extend(caller.map(|caller| (tid, caller)));
+            return tracee.resume(0);
+        }
+        let problem = self.start_runtime(&mut tracee, caller, &executable).err();
+        let is_its_own = matches!(problem, Some(Problem::Unrecordable(_) | Problem::Privileged(_)));
         let reason = match (problem, caller) {
             (Some(Problem::Gone), Some(caller)) => {
                 // Its death is still to be reported, and belongs to what it was.
@@ -329,9 +376,9 @@ impl Supervisor<'_> {
                 return;
             }
             (None | Some(Problem::Gone), _) => None,
-            (Some(Problem::Unrecordable(reason)), _) => Some(reason),
+            (Some(Problem::Unrecordable(reason) | Problem::Hindered(reason)), _) => Some(reason),
             (Some(Problem::Privileged(why)), _) => {
-                let _ = tracee.prepare_exec_again(&executable);
+                let _ = tracee.prepare_exec(&executable, &[], None);
                 Some(format!("{why}, and would lose its privileges if it were recorded"))
             }
             (Some(Problem::Write(error)), _) => {
@@ -344,7 +391,8 @@ impl Supervisor<'_> {
         match (reason, caller) {
             (None, _) => tracee.resume(0),
             (Some(reason), None) => {
-                self.refusal = Some(anyhow!("{name} {reason}"));
+                let kind = if is_its_own { Error::Refused } else { Error::Recorder };
+                self.refusal = Some(kind(anyhow!("{name} {reason}")));
                 tracee.kill();
             }
             (Some(reason), Some(caller)) => {
@@ -384,7 +432,7 @@ impl Supervisor<'_> {
         if let Some(old) = old {
             boot.filters[..words].copy_from_slice(&old.filters[..words]);
         }
-        let arguments = exec::arguments(tid);
+        let arguments = tid.words("cmdline");
         if let Err(problem) =
             self.loader.load(tracee, boot, slot.number(), self.segment, &self.snapshots)
         {
@@ -426,20 +474,17 @@ impl Supervisor<'_> {
             self.check_write(self.writer.close());
         }
         self.detach_all();
-        while self.status.is_none() {
-            match retake_tracee::poll() {
-                Some(Event::Ended(tid, status)) if tid == self.command => {
-                    self.status = Some(status)
-                }
-                Some(Event::Stopped(tracee, _)) => _ = tracee.detach(0),
-                Some(Event::Ended(..)) => {}
-                None => self.job.sleep(|_| false, false),
-            }
-        }
+        let (status, was_killed) = match self.status {
+            Some(status) => (status, false),
+            None => unrecorded::wait(self.command, &mut self.job),
+        };
         Outcome {
-            status: self.status.expect("the loop saw to it"),
+            trace: Some(self.writer.folder().into()),
+            status,
+            has_timed_out: self.has_timed_out || was_killed,
             notices: self.notices.into_vec(),
             failure: self.failure,
+            has_lost_process: self.has_lost_process,
         }
     }
 

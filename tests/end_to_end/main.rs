@@ -4,6 +4,7 @@
 
 mod harness;
 
+mod capture;
 mod crafted;
 mod damage;
 mod descendants;

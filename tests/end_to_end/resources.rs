@@ -11,9 +11,11 @@ fn under(sandbox: &Sandbox, limit: &str, command: &str) -> Outcome {
 }
 
 #[test]
-fn a_program_that_cannot_be_stored_does_not_run() {
+fn a_program_that_cannot_be_stored_runs_unrecorded_unless_that_is_strict() {
     let sandbox = Sandbox::new();
-    let refusal = under(&sandbox, "-f 4", "record -o trace echo ran");
+    let native = under(&sandbox, "-f 4 -S -v 900000", "record -o trace sh -c 'ulimit -v; exit 3'");
+    native.exits(3).prints("900000\n").mentions("ran unrecorded").mentions("ulimit -f");
+    let refusal = under(&sandbox, "-f 4", "record --strict -o trace echo ran");
     refusal.exits(125).prints("").mentions("ulimit -f");
     assert!(!sandbox.path("trace").exists());
 }
@@ -23,7 +25,7 @@ fn a_program_outlives_a_trace_that_has_no_more_room() {
     let sandbox = Sandbox::new();
     let script = "echo first; head -c 20000000 /dev/urandom | wc -c";
     let recorded = under(&sandbox, "-f 8000", &format!("record -o trace sh -c '{script}'"));
-    let recorded = recorded.exits(125).prints("first\n20000000\n").mentions("ulimit -f");
+    let recorded = recorded.exits(0).prints("first\n20000000\n").mentions("ulimit -f");
     let replayed = sandbox.replay_trace().exits(0).mentions("cut short");
     assert!(recorded.stdout.starts_with(&replayed.stdout), "{replayed}");
 }
@@ -33,7 +35,7 @@ fn record_names_a_hard_limit_on_memory() {
     let sandbox = Sandbox::new();
     for limit in ["-v 20000", "-v 4000000", "-d 20000", "-d 300000"] {
         let remedy = format!("ulimit {}", &limit[..2]);
-        under(&sandbox, limit, "record echo ran").exits(125).prints("").mentions(&remedy);
+        under(&sandbox, limit, "record --strict echo ran").exits(125).prints("").mentions(&remedy);
     }
 }
 

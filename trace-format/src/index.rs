@@ -124,6 +124,9 @@ pub enum Ending {
     LetGo,
 }
 
+/// The kind of [`Notice`] which says that the recorder killed the command for taking too long.
+pub const TIMEOUT_NOTICE: &str = "timeout";
+
 /// Something that the user should know, such as a way in which the run was not native.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Notice {

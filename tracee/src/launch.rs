@@ -2,7 +2,7 @@
 
 use crate::Tid;
 use crate::stopped::{OPTIONS, ptrace};
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::AsRawFd;
 
@@ -39,10 +39,22 @@ impl SignalState {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tracing {
+    None,
+    /// It is traced along with all that it starts.
+    Loose,
+    /// The same, and they die if the tracer does.
+    Bound,
+}
+
 pub struct Launch<'a> {
-    /// The program is looked for as a shell would.
-    pub command: &'a [CString],
+    /// It is looked for as a shell would.
+    pub program: &'a CStr,
+    pub arguments: &'a [CString],
+    pub environment: &'a [CString],
     pub signals: SignalState,
+    pub tracing: Tracing,
 }
 
 pub struct Launched {
@@ -60,13 +72,13 @@ impl Launched {
 }
 
 impl Launch<'_> {
-    /// Starts the command, traced along with all that it starts. They die if the tracer does.
     pub fn start(&self) -> io::Result<Launched> {
-        let words = self.command.iter().map(|word| word.as_ptr());
-        let arguments: Vec<_> = words.chain([std::ptr::null()]).collect();
+        let [arguments, environment] = [self.arguments, self.environment].map(|words| {
+            words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect::<Vec<_>>()
+        });
         let (gate, mut opener) = io::pipe()?;
         let (failure, reporter) = io::pipe()?;
-        // SAFETY: the child makes only system calls, and `execvp`, which does not allocate.
+        // SAFETY: the child makes only system calls, and `execvpe`, which does not allocate.
         let tid = match unsafe { libc::fork() } {
             ..0 => return Err(io::Error::last_os_error()),
             // SAFETY: each pointer is to a local that is large enough, and the child never returns.
@@ -83,16 +95,19 @@ impl Launch<'_> {
                         0u64,
                         8u64,
                     );
-                    libc::execvp(arguments[0], arguments.as_ptr());
+                    libc::execvpe(self.program.as_ptr(), arguments.as_ptr(), environment.as_ptr());
                     libc::write(reporter.as_raw_fd(), libc::__errno_location().cast(), 4);
                 }
                 libc::_exit(127)
             },
             child => Tid(child),
         };
-        // SAFETY: the request takes its options as a number.
-        let seized = unsafe {
-            ptrace(libc::PTRACE_SEIZE, tid, 0, (OPTIONS | libc::PTRACE_O_EXITKILL) as usize)
+        let options =
+            OPTIONS | if self.tracing == Tracing::Bound { libc::PTRACE_O_EXITKILL } else { 0 };
+        let seized = match self.tracing {
+            Tracing::None => Ok(()),
+            // SAFETY: the request takes its options as a number.
+            _ => unsafe { ptrace(libc::PTRACE_SEIZE, tid, 0, options as usize) },
         };
         if let Err(error) = seized.and_then(|()| opener.write_all(&[1])) {
             drop(opener);

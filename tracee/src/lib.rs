@@ -11,7 +11,7 @@ mod stopped;
 mod wait;
 
 pub use image::Image;
-pub use launch::{Launch, Launched, SignalState};
+pub use launch::{Launch, Launched, SignalState, Tracing};
 pub use maps::MapsEntry;
 pub use stopped::{Error, Registers, Stopped};
 pub use wait::{Cause, Event, Status, interrupt, poll, wait};
@@ -24,6 +24,20 @@ impl Tid {
     /// A file under `/proc/<tid>`.
     pub fn proc(self, name: &str) -> std::path::PathBuf {
         format!("/proc/{}/{name}", self.0).into()
+    }
+
+    /// The strings of `cmdline` or `environ`.
+    pub fn words(self, name: &str) -> Vec<Vec<u8>> {
+        let text = std::fs::read(self.proc(name)).unwrap_or_default();
+        text.split_inclusive(|byte| *byte == 0)
+            .map(|word| word[..word.len() - 1].to_vec())
+            .collect()
+    }
+
+    /// Its whole process.
+    pub fn kill(self) {
+        // SAFETY: signalling touches no memory.
+        unsafe { libc::kill(self.0, libc::SIGKILL) };
     }
 
     /// The value of a line of `/proc/<tid>/status`, such as `State`.

@@ -92,19 +92,44 @@ impl Stopped {
         }
     }
 
-    /// Sets it up to exec `path`, with the same arguments and environment, when it next runs.
-    pub fn prepare_exec_again(&mut self, path: &[u8]) -> Result<(), Error> {
+    /// Sets it up to exec `path` when it next runs, with `prefix` before the arguments that it has.
+    /// Its environment stays, but for `variable`, which is `NAME=VALUE`.
+    pub fn prepare_exec(
+        &mut self,
+        path: &[u8],
+        prefix: &[Vec<u8>],
+        variable: Option<&[u8]>,
+    ) -> Result<(), Error> {
         let mut registers = self.registers()?;
         let mut count = [0; 8];
         self.read(registers.rsp, &mut count)?;
-        let arguments = registers.rsp + 8;
-        let environment = arguments + 8 * (u64::from_le_bytes(count) + 1);
-        let path = [path, &[0]].concat();
-        let path_at = registers.rsp - path.len() as u64;
-        self.write(path_at, &path)?;
+        let arguments = registers.rsp + 8 - 8 * prefix.len() as u64;
+        let mut environment = registers.rsp + 16 + 8 * u64::from_le_bytes(count);
+        // The kernel has left 128 KiB of stack below what it wrote.
+        let mut top = arguments - 8;
+        let mut push = |tracee: &mut Self, bytes: &[u8]| {
+            top = (top - bytes.len() as u64 - 1) & !7;
+            tracee.write(top, &[bytes, &[0]].concat()).map(|()| top)
+        };
+        if let Some(variable) = variable {
+            let old = self.0.words("environ");
+            let mut pointers = vec![0; 8 * (old.len() + 1)];
+            self.read(environment, &mut pointers)?;
+            let name = variable.split_inclusive(|byte| *byte == b'=').next().unwrap_or_default();
+            let is_kept = |index: &usize| !old.get(*index).is_some_and(|it| it.starts_with(name));
+            let kept =
+                (0..=old.len()).filter(is_kept).flat_map(|index| &pointers[8 * index..][..8]);
+            let new = push(self, variable)?.to_le_bytes();
+            environment = push(self, &new.iter().chain(kept).copied().collect::<Vec<_>>())?;
+        }
+        let path = push(self, path)?;
+        let words = prefix.iter().map(|word| push(self, word).map(u64::to_le_bytes));
+        let pointers = words.collect::<Result<Vec<_>, _>>()?.concat();
         let mut code = Vec::new();
-        assemble(&mut code, &(libc::SYS_execve, [path_at, arguments, environment, 0, 0, 0]));
+        assemble(&mut code, &(libc::SYS_execve, [path, arguments, environment, 0, 0, 0]));
         assemble(&mut code, &(libc::SYS_exit_group, [126, 0, 0, 0, 0, 0]));
+        // Up to here it could still run as it was.
+        self.write(arguments, &pointers)?;
         registers.rip &= !0xfff;
         self.poke(registers.rip, &code)?;
         self.set_registers(&registers)

@@ -141,8 +141,7 @@ impl Stopped {
     }
 
     pub fn kill(self) {
-        // SAFETY: signalling touches no memory, and the id is not reused before it is waited for.
-        unsafe { libc::kill(self.0.0, libc::SIGKILL) };
+        self.0.kill();
     }
 
     /// Leaves it stopped for job control, until it is sent SIGCONT.

@@ -9,7 +9,7 @@ use super::{Cause, Mark, Report, Session, Stand};
 use crate::timeline::{Breakpoint, Place, Stop, StopCause};
 use crate::{Error, Start, culprit};
 use retake_symbols::Line;
-use retake_trace_format::index::Ending;
+use retake_trace_format::index::{Ending, TIMEOUT_NOTICE};
 use retake_trace_format::{Gpr, Process, Registers, TaskId};
 
 /// A process's later failures are not listed, apart from its end.
@@ -19,6 +19,8 @@ const MAX_MESSAGE: usize = 400;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FailureKind {
     Signal(i32),
+    /// The recorder killed it.
+    Timeout,
     Assertion,
     Panic,
     Exception,
@@ -163,7 +165,10 @@ impl<'a> Session<'a> {
         let last = match process.ending.filter(|_| !process.let_go) {
             Some(Ending::Signalled { signal, .. }) => {
                 self.stand.frame = self.own_frame(self.stand.task)?;
-                Some(self.failure_here(FailureKind::Signal(signal), String::new())?)
+                let is_late = signal == libc::SIGKILL
+                    && self.debugger.trace().notices().iter().any(|it| it.kind == TIMEOUT_NOTICE);
+                let kind = if is_late { FailureKind::Timeout } else { FailureKind::Signal(signal) };
+                Some(self.failure_here(kind, String::new())?)
             }
             _ => None,
         };

@@ -93,7 +93,7 @@ impl Session<'_> {
             let Some(process) = process else { continue };
             let is_output =
                 |_, record: Record| matches!(record, Record::Output { .. }).then_some(());
-            if space != own && crate::find_in_log(trace, space, is_output)?.is_none() {
+            if space != own && trace.find_record(space, is_output)?.is_none() {
                 continue;
             }
             if let Some((mark, count)) =

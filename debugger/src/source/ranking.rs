@@ -58,7 +58,7 @@ fn explains_end(process: &Process, failure: &Failure, later: &[Failure]) -> bool
     let status =
         if let Some(Ending::Exited { status }) = process.ending { Some(status) } else { None };
     match failure.kind {
-        FailureKind::Signal(_) => true,
+        FailureKind::Signal(_) | FailureKind::Timeout => true,
         // A handler of the signal can turn it into a status.
         FailureKind::Assertion | FailureKind::Exception | FailureKind::Terminate => {
             leads_to_abort || status.is_some()

@@ -64,6 +64,8 @@ pub struct Settings {
     pub threads: Threads,
     /// How many the command may run on.
     pub processors: u32,
+    /// Output goes into the log, so that it can be read with no replay.
+    pub stores_output: bool,
 }
 
 /// How the threads of one process are recorded.

@@ -24,4 +24,4 @@ pub use layout::is_trace;
 pub use order_size::OrderSize;
 pub use schedule::Schedule;
 pub use trace::{Sizes, Trace};
-pub use writer::TraceWriter;
+pub use writer::{SizeLimit, TraceWriter};

@@ -5,6 +5,7 @@ use super::section::{Listing, Reader, kind};
 use super::{Schedule, TraceError, layout};
 use crate::cpu::Features;
 use crate::index::{self, Entry, Hash, Header, Notice, Space, Task};
+use crate::record::Record;
 use crate::{FileId, SpaceId, Stamp, TaskId};
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
@@ -217,6 +218,24 @@ impl Trace {
     pub fn schedule(&self, space: SpaceId) -> Result<Schedule<'_>, TraceError> {
         let undefined = || self.undefined(format!("address space {space}"));
         Schedule::new(self, self.space(space).ok_or_else(undefined)?)
+    }
+
+    /// Shows `look` the records of `space` in replay order, until it returns something.
+    pub fn find_record<T>(
+        &self,
+        space: SpaceId,
+        mut look: impl FnMut(TaskId, Record) -> Option<T>,
+    ) -> Result<Option<T>, TraceError> {
+        let mut schedule = self.schedule(space)?;
+        while let Some((task, mut frames)) = schedule.next_run()? {
+            while let Ok((record, rest)) = Record::decode(frames) {
+                if let Some(found) = look(task, record) {
+                    return Ok(Some(found));
+                }
+                frames = rest;
+            }
+        }
+        Ok(None)
     }
 
     fn undefined(&self, what: String) -> TraceError {

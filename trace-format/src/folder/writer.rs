@@ -18,10 +18,19 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+/// For the header, the closing record, and the entries that say how a recording ended.
+const INDEX_RESERVE: u64 = 64 << 10;
+
+#[derive(Debug, thiserror::Error)]
+#[error("it would pass its limit on size")]
+pub struct SizeLimit;
+
 #[derive(Debug)]
 pub struct TraceWriter {
     folder: PathBuf,
     drafts: AtomicU64,
+    /// How many more bytes its logs and snapshots may take.
+    room: AtomicU64,
     state: Mutex<State>,
 }
 
@@ -59,12 +68,41 @@ impl TraceWriter {
             next_file: FileId(0),
             closed: false,
         };
-        Ok(Self { folder, drafts: AtomicU64::new(0), state: Mutex::new(state) })
+        Ok(Self {
+            folder,
+            drafts: AtomicU64::new(0),
+            room: AtomicU64::new(u64::MAX),
+            state: Mutex::new(state),
+        })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// From here on, whatever would take the trace past `bytes` fails with [`SizeLimit`]. Entries
+    /// can still be added to the index, for which a little room is kept.
+    pub fn limit_size(&self, bytes: u64) {
+        self.room.store(bytes.saturating_sub(INDEX_RESERVE), Ordering::Relaxed);
+    }
+
+    fn take_room(&self, bytes: u64) -> io::Result<()> {
+        let taken = self
+            .room
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |it| it.checked_sub(bytes));
+        taken.map(drop).map_err(|_| io::Error::other(SizeLimit))
+    }
+
+    /// Whether a recorder still has the trace in `folder`.
+    pub fn is_writing(folder: &Path) -> bool {
+        layout::open(&folder.join(layout::INDEX))
+            .is_ok_and(|index| matches!(index.try_lock_shared(), Err(fs::TryLockError::WouldBlock)))
     }
 
     /// Appends to the index, unbuffered.
     pub fn append(&self, entry: &Entry) -> io::Result<()> {
         let bytes = section::encode(kind::ENTRY, entry)?;
+        let _ = self.take_room(bytes.len() as u64);
         self.lock()?.append_section(&bytes)
     }
 
@@ -77,6 +115,7 @@ impl TraceWriter {
             return Ok(());
         }
         let (mut header, body) = ChunkHeader::compress(task, frames)?;
+        self.take_room((chunk::HEADER_SIZE + body.len()) as u64)?;
         let path = self.folder.join(layout::log_name(space));
         let file =
             File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
@@ -96,7 +135,9 @@ impl TraceWriter {
         let mut state = self.lock()?;
         let grown = state.grown.iter().map(|space| (*space, state.log_lengths[space])).collect();
         let entry = Entry::Flushed { stamp, wall_time, grown };
-        state.append_section(&section::encode(kind::ENTRY, &entry)?)?;
+        let bytes = section::encode(kind::ENTRY, &entry)?;
+        self.take_room(bytes.len() as u64)?;
+        state.append_section(&bytes)?;
         state.grown.clear();
         Ok(())
     }
@@ -129,6 +170,9 @@ impl TraceWriter {
             return self.announce(hash, range.length, path, offset);
         }
 
+        if range.length > self.room.load(Ordering::Relaxed) {
+            return Err(io::Error::other(SizeLimit));
+        }
         let cache = cache.filter(|cache| cache.accepts(source, &original));
         let mut draft = self.draft()?;
         draft.copy(source, range)?;
@@ -190,7 +234,9 @@ impl TraceWriter {
     ) -> io::Result<()> {
         let mut state = self.lock()?;
         if !state.snapshot_lengths.contains_key(&hash) {
-            place(self.folder.join(layout::snapshot_name(hash)))?;
+            self.take_room(length)?;
+            place(self.folder.join(layout::snapshot_name(hash)))
+                .inspect_err(|_| _ = self.room.fetch_add(length, Ordering::Relaxed))?;
         }
         state.snapshot_lengths.insert(hash, length);
         Ok(())
@@ -229,6 +275,8 @@ fn extend(file: &File, length: &mut u64, parts: &[&[u8]]) -> io::Result<()> {
 /// Fills a new folder, and gives its index.
 fn furnish(folder: &Path, start: &[u8]) -> io::Result<File> {
     let mut index = create_file(&folder.join(layout::INDEX))?;
+    // It goes with the writer, however that ends. A file system without locks only hides the writer.
+    let _ = index.try_lock();
     index.write_all(start)?;
     create_folder(&folder.join(layout::LOGS))?;
     create_folder(&folder.join(layout::FILES))?;

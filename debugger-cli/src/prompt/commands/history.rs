@@ -100,6 +100,7 @@ fn code_at(function: Option<&String>, line: Option<&Line>) -> String {
 pub fn describe_failure(session: &Session, failure: &Failure) -> String {
     let kind = match failure.kind {
         FailureKind::Signal(signal) => format!("fatal signal {}", describe::signal(signal)),
+        FailureKind::Timeout => "time-out".into(),
         FailureKind::Assertion => "failed assertion".into(),
         FailureKind::Panic => "Rust panic".into(),
         FailureKind::Exception => "uncaught exception".into(),

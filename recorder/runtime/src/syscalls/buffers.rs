@@ -445,8 +445,14 @@ impl Buffers {
                     .for_each(|bytes| log.data(bytes, |bytes| Effect::Stage { bytes }));
                 logged += range.length;
             } else if !range.is_empty() && log.slot().is_some() {
-                let Ok(digest) = memory::digest(range, |_| {}) else { break };
-                log.effect(Effect::Sent { range, digest, stage });
+                let stores = stage && crate::supervisor::shared().settings.stores_output;
+                let store = |piece: &[u8]| {
+                    for bytes in piece.chunks(MAX_DATA).take_while(|_| stores) {
+                        log.data(bytes, |bytes| Effect::Stage { bytes });
+                    }
+                };
+                let Ok(digest) = memory::digest(range, store) else { break };
+                log.effect(Effect::Sent { range, digest, stage: stage && !stores });
                 logged += range.length;
             }
         }

@@ -1,0 +1,237 @@
+//! The command line of `record`.
+
+use crate::text;
+use anyhow::{Result, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, CommandFactory, Parser, ValueEnum, ValueHint};
+use clap_complete::Shell;
+use glob::Pattern;
+use regex::bytes::Regex;
+use retake_recorder::Threads;
+use retake_trace_format::cpu::{Feature, Features};
+use std::ffi::OsString;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+const MAX_LABEL: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Keep {
+    Always,
+    Failed,
+}
+
+/// Run a program and all its descendants, and write a trace that `replay` re-executes exactly
+#[derive(Debug, Parser)]
+#[command(
+    name = "record",
+    version,
+    override_usage = "record [OPTIONS] [--] PROGRAM [ARGS]...",
+    after_help = "\
+Examples:
+  record make -j2                    Record a build, then `replay run` it
+  record -o crash.trace ./test -v    Choose where the trace goes
+  record --wait ./start-daemon       Record descendants that outlive the program
+  record --cpu +sha sha256sum data   Show the program one more processor feature
+  record --keep failed --timeout 300 -o 'traces/{exe}-{pid}' ./test
+  record --keep failed --only 'test_*' -o traces make check
+
+Exit status:
+  That of the program, or the signal that ended it. Otherwise:
+  124  It ran out of time
+  125  The command line is wrong, the program cannot be recorded, or with --strict, the recorder failed
+  126  The program cannot be executed
+  127  The program was not found
+
+Traces are stored in $RETAKE_DIR, else $XDG_DATA_HOME/retake, else ~/.local/share/retake."
+)]
+pub struct Cli {
+    /// Write the trace to this new folder; {exe}, {pid} and {env:NAME} are filled in
+    #[arg(short, long, value_name = "TRACE", value_hint = ValueHint::DirPath)]
+    pub output: Option<PathBuf>,
+
+    /// Put this into the trace's header; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
+    pub label: Vec<(String, String)>,
+
+    /// Record descendants that outlive the program to their end
+    #[arg(long)]
+    pub wait: bool,
+
+    /// Widen the processor that the program sees, from x86-64-v3 with AES and PCLMUL
+    #[arg(long, value_name = "native|+FEATURE", value_delimiter = ',')]
+    pub cpu: Vec<String>,
+
+    /// Let a process's threads run at once, with checks on their memory accesses, or in turns
+    #[arg(long, value_name = "MODE", default_value = "auto", value_parser = PossibleValuesParser::new(["auto", "parallel", "serial"]).map(threads))]
+    pub threads: Threads,
+
+    /// Check that this machine can record and replay, and say how to mend what cannot
+    #[arg(long, conflicts_with = "command")]
+    pub doctor: bool,
+
+    /// Print a completion script
+    #[arg(long, value_name = "SHELL", exclusive = true)]
+    pub completions: Option<Shell>,
+
+    /// When to keep the trace [default: always, or failed with either of the next two]
+    #[arg(long, value_name = "WHEN", help_heading = "Which runs to keep")]
+    pub keep: Option<Keep>,
+
+    /// The statuses that are no failure, such as 0,77 or 0-3 [default: 0]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = statuses, help_heading = "Which runs to keep")]
+    pub ok_status: Vec<RangeInclusive<i32>>,
+
+    /// A run has also failed if a line of its output matches; may be repeated
+    #[arg(
+        long,
+        value_name = "REGEX",
+        allow_hyphen_values = true,
+        help_heading = "Which runs to keep"
+    )]
+    pub keep_if_output: Vec<Regex>,
+
+    /// Record only the programs that match, each into a trace of its own in the folder -o
+    #[arg(
+        long,
+        value_name = "GLOB",
+        conflicts_with = "exec_path",
+        help_heading = "Which runs to keep"
+    )]
+    pub only: Vec<Pattern>,
+
+    /// Kill the program after this long, and end with status 124
+    #[arg(long, value_name = "SECONDS", value_parser = duration, help_heading = "Limits")]
+    pub timeout: Option<Duration>,
+
+    /// Let the program run on unrecorded when the trace has this size, such as 500M
+    #[arg(long, value_name = "SIZE", value_parser = text::parse_size, help_heading = "Limits")]
+    pub max_size: Option<u64>,
+
+    /// Remove the oldest traces beside this one, to keep them all within this size
+    #[arg(long, value_name = "SIZE", value_parser = text::parse_size, help_heading = "Limits")]
+    pub store_limit: Option<u64>,
+
+    /// End with status 125 if the recording is incomplete
+    #[arg(long, help_heading = "Limits")]
+    pub strict: bool,
+
+    /// Start the program with only the variables that programs and test runners need
+    #[arg(long, help_heading = "Secrets")]
+    pub scrub_env: bool,
+
+    /// Keep the variables with such names too; may be repeated
+    #[arg(
+        long,
+        value_name = "GLOB",
+        value_delimiter = ',',
+        requires = "scrub_env",
+        help_heading = "Secrets"
+    )]
+    pub pass_env: Vec<Pattern>,
+
+    /// The file to run, for a program that has been given another name. `--only` passes it.
+    #[arg(long, hide = true)]
+    pub exec_path: Option<OsString>,
+
+    /// The program, and its arguments
+    #[arg(
+        value_name = "PROGRAM",
+        required_unless_present_any = ["completions", "doctor"],
+        trailing_var_arg = true,
+        value_hint = ValueHint::CommandWithArguments
+    )]
+    pub command: Vec<OsString>,
+}
+
+/// The options that were given, apart from `excepted`, as words for another `record`.
+pub fn repeated(matches: &ArgMatches, excepted: &[&str]) -> Vec<OsString> {
+    let mut words = Vec::new();
+    for argument in Cli::command().get_arguments() {
+        let id = argument.get_id().as_str();
+        let is_given =
+            matches.value_source(id) == Some(ValueSource::CommandLine) && !excepted.contains(&id);
+        let Some(name) = argument.get_long().filter(|_| is_given) else { continue };
+        words.extend(matches.get_raw(id).into_iter().flatten().map(|value| {
+            match argument.get_action().takes_values() {
+                true => OsString::from_iter([format!("--{name}=").as_ref(), value]),
+                false => format!("--{name}").into(),
+            }
+        }));
+    }
+    words
+}
+
+fn label(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=') {
+        _ if text.len() > MAX_LABEL => Err(format!("a label may have {MAX_LABEL} bytes")),
+        Some((key, value)) if !key.is_empty() => Ok((key.into(), value.into())),
+        _ => Err("give a key and a value, as in job=linux".into()),
+    }
+}
+
+fn statuses(text: &str) -> Result<RangeInclusive<i32>, String> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (first.trim().parse::<u8>(), last.trim().parse::<u8>()) {
+        (Ok(first), Ok(last)) if first <= last => Ok(first.into()..=last.into()),
+        _ => Err("give statuses from 0 to 255, as in 0,77 or 0-3".into()),
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.trim().parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+    let duration = seconds.or_else(|| humantime::parse_duration(text).ok());
+    duration
+        .filter(|it| !it.is_zero())
+        .ok_or("give a time above zero, such as 90, 0.5 or 10m".into())
+}
+
+fn threads(name: String) -> Threads {
+    match name.as_str() {
+        "parallel" => Threads::Parallel,
+        "serial" => Threads::Serial,
+        _ => Threads::Auto,
+    }
+}
+
+pub fn features(wishes: &[String], host: Features) -> Result<Features> {
+    let mut features = Features::DEFAULT.intersection(host);
+    for wish in wishes {
+        let wanted = match wish.strip_prefix('+').map(Feature::from_name) {
+            None if wish == "native" => host,
+            None => bail!("--cpu takes `native` or `+FEATURE`, not `{wish}`"),
+            Some(None) => bail!(
+                "--cpu {wish}: no such feature; choose from {}",
+                Features::ALL.without(Features::DEFAULT)
+            ),
+            // Programs test for the foundation before any of its extensions.
+            Some(Some(feature)) if Features::AVX512.contains(feature) => {
+                Features::of(feature).union(Features::of(Feature::Avx512f))
+            }
+            Some(Some(feature)) => Features::of(feature),
+        };
+        if !wanted.without(host).is_empty() {
+            bail!("--cpu {wish}: this processor lacks {}; leave it out", wanted.without(host));
+        }
+        features = features.union(wanted);
+    }
+    Ok(features)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_processor_is_widened_only_by_what_it_has() {
+        let host = Features::DEFAULT.union(Features::of(Feature::Sha));
+        let choose = |wish: &str| features(&[wish.into()], host).map_err(|error| error.to_string());
+        assert_eq!(features(&[], host).unwrap(), Features::DEFAULT);
+        assert_eq!((choose("native"), choose("+sha")), (Ok(host), Ok(host)));
+        assert!(choose("+avx512vl").unwrap_err().contains("lacks avx512f, avx512vl"));
+        assert!(choose("+warp").unwrap_err().contains("no such feature"));
+        assert!(choose("sha").unwrap_err().contains("+FEATURE"));
+    }
+}

@@ -1,0 +1,186 @@
+//! The `record` command.
+
+mod arguments;
+mod doctor;
+mod environment;
+mod naming;
+mod only;
+mod store_limit;
+mod verdict;
+
+use crate::{describe, messages, store, text};
+use arguments::Cli;
+use clap::{CommandFactory, FromArgMatches};
+use retake_recorder::{Command, Error, Options, Outcome, Status};
+use retake_trace_format::cpu::Features;
+use retake_trace_format::index::Notice;
+use std::collections::HashSet;
+use std::ffi::{CString, OsStr};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+
+/// The statuses of `timeout`.
+const TIMED_OUT: i32 = 124;
+const FAILED: i32 = 125;
+const CANNOT_EXECUTE: i32 = 126;
+const NOT_FOUND: i32 = 127;
+
+/// `replay info` lists the rest.
+const MAX_PRINTED_NOTICES: usize = 10;
+
+pub fn main<'a>(arguments: impl Iterator<Item = &'a OsStr>) -> i32 {
+    hold_closed_streams();
+    let parsed = Cli::command().try_get_matches_from(arguments);
+    let (cli, matches) = match parsed.and_then(|it| Ok((Cli::from_arg_matches(&it)?, it))) {
+        Ok(parsed) => parsed,
+        Err(message) => {
+            let _ = message.print();
+            return if message.use_stderr() { FAILED } else { 0 };
+        }
+    };
+    if let Some(shell) = cli.completions {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut Cli::command(), "record", &mut script);
+        let written = io::stdout().write_all(&script).and_then(|()| io::stdout().flush());
+        return if written.is_ok() { 0 } else { FAILED };
+    }
+    if cli.doctor {
+        return doctor::examine(&cli);
+    }
+    let program = text::escaped(cli.command[0].as_bytes());
+    match if cli.only.is_empty() { record(&cli) } else { only::run(&cli, &matches) } {
+        Ok(Status::Exited(status)) => status,
+        Ok(Status::Signalled { signal, .. }) => die_by(signal),
+        Err(Error::Exec(error)) if error.kind() == io::ErrorKind::NotFound => {
+            messages::error(format_args!(
+                "cannot run {program}: it, or its interpreter, was not found; check the name and PATH"
+            ));
+            NOT_FOUND
+        }
+        Err(Error::Exec(error)) => {
+            messages::error(format_args!(
+                "cannot run {program}: {error}; check that it is an executable file"
+            ));
+            CANNOT_EXECUTE
+        }
+        Err(Error::Refused(error) | Error::Recorder(error)) => {
+            messages::error(error);
+            FAILED
+        }
+    }
+}
+
+/// Keeps our own files off descriptors 0 to 2, while the program still finds them closed.
+fn hold_closed_streams() {
+    for fd in 0..3 {
+        // SAFETY: the first call only asks, and the second takes the lowest free descriptor.
+        unsafe {
+            if libc::fcntl(fd, libc::F_GETFD) < 0 {
+                libc::open(c"/dev/null".as_ptr(), libc::O_RDWR | libc::O_CLOEXEC);
+            }
+        }
+    }
+}
+
+/// With the variables whose names pass `is_kept`.
+fn command(cli: &Cli, is_kept: impl Fn(&str) -> bool) -> Command {
+    let word = |word: &OsStr| CString::new(word.as_bytes()).expect("it came as a C string");
+    Command {
+        program: word(cli.exec_path.as_ref().unwrap_or(&cli.command[0])),
+        arguments: cli.command.iter().map(|it| word(it)).collect(),
+        environment: environment::variables(is_kept),
+    }
+}
+
+/// Returns how `record` is to end.
+fn record(cli: &Cli) -> Result<Status, Error> {
+    let features = arguments::features(&cli.cpu, Features::host()).map_err(Error::Refused)?;
+    let trace = naming::path_of_trace(cli).map_err(Error::Refused)?;
+    let new_folders: Vec<_> = trace.ancestors().skip(1).take_while(|it| !it.exists()).collect();
+    let options = Options {
+        command: command(cli, |name| !cli.scrub_env || environment::is_passed(name, &cli.pass_env)),
+        trace: trace.clone(),
+        may_be_numbered: naming::is_chosen_by_us(cli),
+        cache: store::cache_folder(),
+        features,
+        wait: cli.wait,
+        threads: cli.threads,
+        labels: naming::labels(cli),
+        timeout: cli.timeout,
+        max_size: cli.max_size.into_iter().chain(cli.store_limit).min(),
+        stores_output: !cli.keep_if_output.is_empty(),
+        is_strict: cli.strict,
+    };
+    let status = retake_recorder::record(&options).map(|outcome| conclude(cli, outcome));
+    // Those that hold anything stay.
+    new_folders.iter().for_each(|folder| _ = std::fs::remove_dir(folder));
+    status
+}
+
+fn print_notices<'n>(notices: impl Iterator<Item = &'n Notice>, is_kept: bool) {
+    let mut seen = HashSet::new();
+    let mut notices = notices.filter(|notice| seen.insert(&notice.message));
+    for notice in notices.by_ref().take(MAX_PRINTED_NOTICES) {
+        messages::warning(describe::notice(notice));
+    }
+    match notices.count() {
+        0 => {}
+        more if is_kept => messages::note(format_args!("`replay info` lists {more} more notices")),
+        more => messages::note(format_args!(
+            "there were {more} more notices; `--keep always` keeps them"
+        )),
+    }
+}
+
+fn conclude(cli: &Cli, outcome: Outcome) -> Status {
+    let is_fatal = outcome.has_lost_process || (cli.strict && outcome.failure.is_some());
+    let kept =
+        outcome.trace.as_ref().filter(|trace| is_fatal || verdict::keeps(cli, &outcome, trace));
+    if let (Some(trace), None) = (&outcome.trace, kept)
+        && let Err(error) = std::fs::remove_dir_all(trace)
+        && error.kind() != io::ErrorKind::NotFound
+    {
+        messages::warning(format_args!("cannot remove {}: {error}", trace.display()));
+    }
+    let (is_kept, has_trace) = (kept.is_some(), outcome.trace.is_some());
+    print_notices(
+        outcome.notices.iter().filter(|it| is_kept || verdict::may_be_changed_by(it)),
+        is_kept,
+    );
+    if let Some(trace) = kept {
+        if !cli.scrub_env {
+            environment::warn_of_secrets();
+        }
+        if naming::is_chosen_by_us(cli) || verdict::keeps_only_failures(cli) {
+            messages::note(format_args!("the trace is in {}", trace.display()));
+        }
+        cli.store_limit.into_iter().for_each(|limit| store_limit::enforce(trace, limit));
+    }
+    if let Some(failure) = outcome.failure {
+        let say = if is_fatal { messages::error } else { messages::warning };
+        say(failure.context(if has_trace {
+            "the recording is incomplete"
+        } else {
+            "the program ran unrecorded"
+        }));
+    }
+    match outcome.status {
+        _ if is_fatal => Status::Exited(FAILED),
+        _ if outcome.has_timed_out => Status::Exited(TIMED_OUT),
+        status => status,
+    }
+}
+
+/// Returns only in the first process of a namespace, which its own signals cannot kill.
+fn die_by(signal: i32) -> i32 {
+    let (only, default_action) = (1u64 << (signal - 1), [0u64; 4]);
+    // SAFETY: these only read their arguments. They go round the C library, which keeps some
+    // signals for itself. A core file of ours would replace the program's.
+    unsafe {
+        libc::prctl(libc::PR_SET_DUMPABLE, 0);
+        libc::syscall(libc::SYS_rt_sigaction, i64::from(signal), &default_action, 0u64, 8u64);
+        libc::syscall(libc::SYS_rt_sigprocmask, i64::from(libc::SIG_UNBLOCK), &only, 0u64, 8u64);
+        libc::kill(libc::getpid(), signal);
+    }
+    128 + signal
+}
