@@ -46,7 +46,7 @@ pub fn event(kind: &EventKind<'_>) -> String {
 }
 
 /// A call without what its pointers lead to.
-fn bare_call(call: Call, result: Option<i64>) -> String {
+pub fn bare_call(call: Call, result: Option<i64>) -> String {
     let Call { number, arguments } = call;
     let (argument_bytes, written_at) = (&|_| None, &|_| None);
     Printed { number: number.into(), arguments, result, argument_bytes, written_at }.to_string()

@@ -15,6 +15,7 @@ mod prompt;
 pub mod record;
 mod remove;
 pub mod replay;
+mod report;
 pub mod run;
 pub mod status;
 pub mod store;

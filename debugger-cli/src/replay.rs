@@ -1,7 +1,7 @@
 //! The command line of `replay`.
 
 use crate::status::{Failure, Status};
-use crate::{events, gdb, info, list, order, prompt, remove, run, store, text};
+use crate::{events, gdb, info, list, order, prompt, remove, report, run, store, text};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 use retake_trace_format::Trace;
@@ -82,6 +82,14 @@ Examples:
         #[arg(help = TRACE_HELP, value_hint = ValueHint::DirPath)]
         trace: Option<PathBuf>,
     },
+
+    /// Say what failed or hung, with backtraces and the last output, for a CI log
+    #[command(after_help = "\
+Examples:
+  replay report                    What went wrong in the latest trace
+  replay report --github traces    Every trace in a folder, with annotations and a job summary
+  replay report --json traces | jq -r '.[].headline'")]
+    Report(report::Options),
 
     /// List system calls, signals and other events, as `strace -f` would
     #[command(after_help = "\
@@ -166,6 +174,9 @@ pub fn main() -> ExitCode {
         Command::Run(options) => return run::run(&options),
         Command::Info { json, trace } => {
             print(|out| info::print(&store::open(trace.as_deref())?, json, out))
+        }
+        Command::Report(options) => {
+            print(|out| report::print(&options, &cli.debugger.opening, out))
         }
         Command::Events(options) => print(|out| events::print(&options, out)),
         Command::Order(options) => print(|out| order::print(&options, out)),

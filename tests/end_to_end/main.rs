@@ -17,6 +17,7 @@ mod programs;
 mod prompt;
 mod record;
 mod replay;
+mod report;
 mod resources;
 mod sharing;
 mod store;

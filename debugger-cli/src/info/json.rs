@@ -37,7 +37,7 @@ pub struct Summary {
 
 #[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-enum Ending {
+pub enum Ending {
     Exited { status: i32 },
     Signalled { signal: i32, signal_name: String, core_dumped: bool },
     LetGo,
@@ -98,7 +98,7 @@ struct File {
 }
 
 #[derive(Serialize)]
-struct Notice {
+pub struct Notice {
     kind: String,
     pid: Option<u32>,
     message: String,
@@ -107,11 +107,6 @@ struct Notice {
 impl Info {
     pub fn of(trace: &Trace, order: Option<OrderSize>) -> Self {
         let model = trace.header().processor;
-        let notice = |notice: &index::Notice| Notice {
-            kind: notice.kind.clone(),
-            pid: notice.pid,
-            message: notice.message.clone(),
-        };
         Self {
             path: absolute(trace.folder()),
             summary: Summary::of(trace),
@@ -128,7 +123,7 @@ impl Info {
             },
             processes: trace.processes().iter().map(|it| Process::of(trace, it)).collect(),
             files: files(trace),
-            notices: trace.notices().iter().map(notice).collect(),
+            notices: trace.notices().iter().map(Notice::from).collect(),
         }
     }
 }
@@ -173,6 +168,12 @@ impl Process {
     }
 }
 
+impl From<&index::Notice> for Notice {
+    fn from(notice: &index::Notice) -> Self {
+        Self { kind: notice.kind.clone(), pid: notice.pid, message: notice.message.clone() }
+    }
+}
+
 impl From<index::Ending> for Ending {
     fn from(ending: index::Ending) -> Self {
         match ending {
@@ -206,6 +207,6 @@ fn string(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into()
 }
 
-fn strings(words: &[Vec<u8>]) -> Vec<String> {
+pub fn strings(words: &[Vec<u8>]) -> Vec<String> {
     words.iter().map(|word| string(word)).collect()
 }

@@ -57,7 +57,7 @@ pub fn ending_words(ending: Option<Ending>) -> String {
 }
 
 /// Nanoseconds from the start to the last flush.
-fn duration(trace: &Trace) -> Option<u64> {
+pub fn duration(trace: &Trace) -> Option<u64> {
     trace.last_flushed()?.checked_sub(trace.header().started)
 }
 

@@ -21,6 +21,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub use commands::history::describe_failure;
 pub use console::Tone;
 pub use editor::{HISTORY_SIZE, history_path};
 pub use interpreter::Prompt;

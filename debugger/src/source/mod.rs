@@ -48,7 +48,7 @@ pub use ranking::Relevance;
 pub use retake_symbols as symbols;
 pub use retake_values as values;
 pub use running::Cause;
-pub use stack::{FrameKind, StackFrame};
+pub use stack::{FrameKind, StackFrame, is_of_system};
 pub use watches::Watch;
 pub use writes::Change;
 

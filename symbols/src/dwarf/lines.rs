@@ -23,7 +23,7 @@ pub struct SourceFile {
 
 impl SourceFile {
     /// The path with each `..` resolved as if there were no symbolic links.
-    pub(crate) fn plain_path(&self) -> PathBuf {
+    pub fn plain_path(&self) -> PathBuf {
         plain(&self.path)
     }
 

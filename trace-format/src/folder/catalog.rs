@@ -19,6 +19,8 @@ pub struct Process {
     pub ending: Option<Ending>,
     /// Its recording ended before it did, even if the recorder later learnt its `ending`.
     pub let_go: bool,
+    /// The wall time of the last flush before its first ending, or before the trace's own end.
+    pub last_seen: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -100,8 +102,8 @@ pub struct Catalog {
     pub notices: Vec<Notice>,
     pub uses: Features,
     pub tied_to_processor: bool,
-    /// The stamp and wall time of the last flush.
-    pub flushed: Option<(Stamp, u64)>,
+    /// The stamp and wall time of each flush.
+    pub flushes: Vec<(Stamp, u64)>,
     pub conflicts: u64,
     /// Where each named thing is in its own list.
     places: HashMap<Name, usize>,
@@ -132,13 +134,13 @@ impl Catalog {
                 Entry::Space(space) => catalog.spaces.push(space),
                 Entry::Task(task) => catalog.tasks.push(task),
                 Entry::File(file) => catalog.files.push(file),
-                Entry::Ended { task, ending } => endings.push((task, ending)),
+                Entry::Ended { task, ending } => {
+                    endings.push((task, ending, catalog.last_flushed()))
+                }
                 Entry::Notice(notice) => catalog.notices.push(notice),
                 Entry::Uses(features) => catalog.uses = catalog.uses.union(features),
                 Entry::TiedToProcessor => catalog.tied_to_processor = true,
-                Entry::Flushed { stamp, wall_time, .. } => {
-                    catalog.flushed = Some((stamp, wall_time))
-                }
+                Entry::Flushed { stamp, wall_time, .. } => catalog.flushes.push((stamp, wall_time)),
                 Entry::Conflicts(total) => catalog.conflicts = total,
             }
         }
@@ -165,6 +167,10 @@ impl Catalog {
 
     pub fn process_of(&self, id: TaskId) -> Option<&Process> {
         self.places.get(&Name::Task(id)).map(|place| &self.processes[self.task_processes[*place]])
+    }
+
+    pub fn last_flushed(&self) -> Option<u64> {
+        self.flushes.last().map(|(_, wall_time)| *wall_time)
     }
 
     pub fn was_let_go(&self, id: SpaceId) -> bool {
@@ -202,6 +208,7 @@ impl Catalog {
                         tasks,
                         ending: None,
                         let_go: false,
+                        last_seen: self.last_flushed(),
                     });
                     self.processes.len() - 1
                 }
@@ -212,9 +219,12 @@ impl Catalog {
         Ok(())
     }
 
-    fn end_processes(&mut self, endings: &[(TaskId, Ending)]) {
-        for (task, ending) in endings {
+    fn end_processes(&mut self, endings: &[(TaskId, Ending, Option<u64>)]) {
+        for (task, ending, last_seen) in endings {
             let process = &mut self.processes[self.task_processes[self.places[&Name::Task(*task)]]];
+            if process.ending.is_none() {
+                process.last_seen = *last_seen;
+            }
             process.ending = Some(*ending);
             process.let_go |= *ending == Ending::LetGo;
         }

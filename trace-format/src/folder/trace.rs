@@ -111,12 +111,18 @@ impl Trace {
 
     /// In a trace that was cut short, the lowest stamp that lies beyond the cut.
     pub fn cut(&self) -> Option<Stamp> {
-        (!self.finished).then(|| self.catalog.flushed.map_or(Stamp(0), |(stamp, _)| stamp))
+        (!self.finished).then(|| self.catalog.flushes.last().map_or(Stamp(0), |(stamp, _)| *stamp))
     }
 
     /// The wall time of the last flush, in nanoseconds since 1970.
     pub fn last_flushed(&self) -> Option<u64> {
-        self.catalog.flushed.map(|(_, wall_time)| wall_time)
+        self.catalog.last_flushed()
+    }
+
+    /// The wall time of the first flush after `stamp` was drawn.
+    pub fn flushed_after(&self, stamp: Stamp) -> Option<u64> {
+        let flushes = &self.catalog.flushes;
+        flushes.get(flushes.partition_point(|(at, _)| *at <= stamp)).map(|(_, time)| *time)
     }
 
     /// In the order of the index.

@@ -1,0 +1,396 @@
+//! Replays one trace, and finds what its report says.
+
+use super::model::{Finding, Killed, Location, Report, State, Thread};
+use super::project::{self, Project};
+use super::waits::Waits;
+use super::{clues, output, plain, stacks};
+use crate::info::json::{self, Summary};
+use crate::opening::{self, Opening};
+use crate::status::Failure;
+use crate::{describe, info, prompt, run, text};
+use retake_debugger::source::{self, FailureKind, Relevance, Session};
+use retake_debugger::{Error, Start, culprit};
+use retake_trace_format::index::{Ending, TIMEOUT_NOTICE};
+use retake_trace_format::{Process, Trace};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+const MAX_FAILURES: usize = 10;
+/// Of those that are searched for failures, and of those that were killed. Each takes a replay.
+const MAX_PROCESSES: usize = 32;
+const MAX_NOTICES: usize = 20;
+const TEXT_WIDTH: usize = 500;
+/// A process that was killed within this many nanoseconds of the command went with it.
+const SAME_BLOW: u64 = 1_000_000_000;
+/// How far back each frame's tail calls are looked for, in ticks. There may be thousands of frames.
+const SEARCH_LIMIT: u64 = 3_000_000;
+
+/// It has whatever was found before anything went wrong.
+pub fn report(path: &Path, opening: &Opening) -> Report {
+    let title = path.file_name().unwrap_or_default().to_string_lossy().into();
+    let mut report = Report { path: json::absolute(path), title, ..Report::default() };
+    let outcome = run::open(Some(path), &[]).and_then(|trace| {
+        add_facts(&mut report, &trace);
+        examine(&mut report, &trace, path, opening)
+    });
+    if let Err(failure) = outcome {
+        let (status, error) = super::problem(failure);
+        if report.headline.is_empty() {
+            report.headline = error.lines().next().unwrap_or_default().into();
+        }
+        (report.status, report.error) = (Some(status), Some(error));
+    }
+    report
+}
+
+fn add_facts(report: &mut Report, trace: &Trace) {
+    let header = trace.header();
+    let program = header.command.first().and_then(|it| it.rsplit(|byte| *byte == b'/').next());
+    report.title = match project::label(trace, "nextest.test") {
+        Some(test) => test.into(),
+        None => String::from_utf8_lossy(program.unwrap_or_default()).into(),
+    };
+    report.summary = Some(Summary::of(trace));
+    report.has_passed = trace.processes().first().is_some_and(|it| !culprit::has_failed(it));
+    let notices = trace.notices().iter().take(MAX_NOTICES);
+    report.notices = notices.clone().map(Into::into).collect();
+    let time = info::duration(trace).map(|it| format!(", after {:.1} s", it as f64 / 1e9));
+    let facts = &mut report.facts;
+    facts.push(("Command", text::command_line(&header.command)));
+    facts.push(("Folder", text::escaped(&header.working_folder)));
+    let labels = header.labels.iter().take(MAX_NOTICES);
+    facts.extend(labels.map(|(key, value)| ("Label", format!("{key}={value}"))));
+    facts.push(("Ending", ending(trace) + &time.unwrap_or_default()));
+    facts.extend(notices.map(|notice| ("Notice", describe::notice(notice))));
+    if trace.notices().len() > MAX_NOTICES {
+        facts.push(("Notice", "there are more; `replay info` lists them".into()));
+    }
+}
+
+fn ending(trace: &Trace) -> String {
+    match info::ending(trace) {
+        _ if trace.notices().iter().any(|it| it.kind == TIMEOUT_NOTICE) => "timed out".into(),
+        None => "cut short".into(),
+        Some(ending) => describe::ending(ending),
+    }
+}
+
+fn examine(
+    report: &mut Report,
+    trace: &Trace,
+    path: &Path,
+    opening: &Opening,
+) -> Result<(), Failure> {
+    let Some(culprit) = culprit::find(trace) else {
+        report.headline = "the recording was cut short before its program began".into();
+        return Ok(());
+    };
+    let project = Project::of(trace);
+    let rule = [project.root.as_os_str().as_bytes(), b"=."].concat();
+    report.source_map = Some(text::command_line(&["--source-map".into(), rule]));
+    let opening = Opening { process: Some(culprit.pid), ..opening.clone() };
+    let cannot = |error| run::failure(trace, error);
+
+    // Each is a whole replay, which for a run that spun until its time-out is long.
+    let ((printed, replayed), searched) = std::thread::scope(|scope| {
+        let printing = scope.spawn(|| output::of(trace));
+        let searched = opening.open(trace, &Default::default()).and_then(|(session, _)| {
+            let mut examiner = Examiner { report: &mut *report, trace, path, session, project };
+            let found = examiner.search(culprit).map_err(cannot)?;
+            Ok((examiner, found))
+        });
+        (printing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), searched)
+    });
+    let examined = searched.and_then(|(mut examiner, found)| {
+        let outcome = examiner.describe(culprit, found, &printed);
+        let warnings = examiner.session.take_warnings();
+        examiner.report.warnings = warnings.into_iter().take(MAX_NOTICES).collect();
+        outcome.map_err(cannot)
+    });
+    report.output = output::last_lines(&output::without_colours(&printed));
+    replayed.map_err(cannot).and(examined)
+}
+
+struct Found<'a> {
+    failures: Vec<source::Failure>,
+    killed: Vec<&'a Process>,
+}
+
+struct Examiner<'r, 'a> {
+    report: &'r mut Report,
+    trace: &'a Trace,
+    path: &'r Path,
+    session: Session<'a>,
+    project: Project,
+}
+
+impl<'a> Examiner<'_, 'a> {
+    fn search(&mut self, culprit: &'a Process) -> Result<Found<'a>, Error> {
+        let killed = killed_processes(self.trace, culprit)?;
+        if !killed.is_empty() {
+            self.session.set_search_limit(SEARCH_LIMIT);
+        }
+        Ok(Found { failures: self.failures(culprit)?, killed })
+    }
+
+    /// Whatever is added first gives the headline.
+    fn describe(
+        &mut self,
+        culprit: &'a Process,
+        found: Found<'a>,
+        printed: &str,
+    ) -> Result<(), Error> {
+        let Found { failures, killed } = found;
+        self.session.set_search_limit(SEARCH_LIMIT);
+        let leads = failures.first().is_some_and(|it| it.relevance == Relevance::Led);
+        if leads {
+            self.add_failures(&failures, true)?;
+        } else if !self.report.has_passed {
+            // Of a hang, only an interpreter's own dump of its stack says more than ours.
+            if killed.is_empty() || printed.contains("(most recent call first)") {
+                self.add_clues(culprit, printed);
+            }
+        }
+        self.report.more_killed = killed.len().saturating_sub(MAX_PROCESSES);
+        for process in killed.into_iter().take(MAX_PROCESSES) {
+            self.add_killed(process)?;
+        }
+        if !leads {
+            self.add_failures(&failures, false)?;
+        }
+        if self.report.open.is_none() {
+            self.add_exit(culprit)?;
+        }
+        Ok(())
+    }
+
+    fn open_command(&self, options: &[&str]) -> String {
+        // A bare name could be that of a command, or look like an option.
+        let path = Path::new(".").join(self.path.strip_prefix(".").unwrap_or(self.path));
+        let words = [b"replay", path.as_os_str().as_bytes()].into_iter();
+        let words = words.chain(options.iter().map(|it| it.as_bytes()));
+        text::command_line(&words.map(Vec::from).collect::<Vec<_>>())
+    }
+
+    fn offer_headline(&mut self, headline: &str, location: Option<Location>, open: &str) {
+        if self.report.open.is_none() {
+            self.report.headline = headline.into();
+            (self.report.location, self.report.open) = (location, Some(open.into()));
+        }
+    }
+
+    fn add_finding(&mut self, finding: Finding) {
+        self.offer_headline(&finding.description, finding.location.clone(), &finding.open);
+        self.report.failures.push(finding);
+    }
+
+    /// Unlike [`Session::failures`], this replays no process that cannot matter, such as a compiler.
+    fn failures(&mut self, culprit: &'a Process) -> Result<Vec<source::Failure>, Error> {
+        let (trace, has_passed) = (self.trace, self.report.has_passed);
+        let mut can_matter = Vec::new();
+        for process in trace.processes() {
+            let parent_can = process.parent.is_none_or(|parent| can_matter[parent]);
+            can_matter.push(parent_can && culprit::has_failed(process));
+        }
+        let others = trace.processes().iter().zip(can_matter);
+        let others = others.filter(|(it, can)| *can && !std::ptr::eq(*it, culprit)).map(|it| it.0);
+        let mut all = Vec::new();
+        for process in [culprit].into_iter().chain(others).take(MAX_PROCESSES) {
+            let mut failures = self.session.failures_of(process)?;
+            failures.retain(|failure| match failure.kind {
+                // A process that was killed has a part of the report to itself.
+                FailureKind::Signal(_) | FailureKind::Timeout => {
+                    culprit::has_crashed(trace, process)
+                }
+                // Such a report is why `--keep-if-output` keeps a run that passed.
+                FailureKind::Sanitizer if has_passed => true,
+                _ => failure.relevance != Relevance::Harmless,
+            });
+            // The abort that follows an assertion is the same failure again.
+            if failures.iter().filter(|it| it.relevance == Relevance::Led).count() > 1 {
+                failures.retain(|it| it.kind != FailureKind::Signal(libc::SIGABRT));
+            }
+            all.extend(failures);
+        }
+        all.sort_by_key(|failure| failure.relevance);
+        Ok(all)
+    }
+
+    fn add_failures(&mut self, failures: &[source::Failure], leads: bool) -> Result<(), Error> {
+        let room = MAX_FAILURES - self.report.failures.len();
+        self.report.more_failures += failures.len().saturating_sub(room);
+        for (index, failure) in failures.iter().take(room).enumerate() {
+            self.session.go_to_failure(failure)?;
+            let (threads, more_threads) =
+                stacks::threads(&mut self.session, &self.project, Some(failure.task))?;
+            let threads: Vec<_> = threads.into_iter().map(|(_, thread)| thread).collect();
+            let mut named = failure.clone();
+            let own = threads.first().and_then(|it| it.frames.iter().position(|frame| frame.own));
+            if let Some(number) = own.filter(|_| failure.line.is_some())
+                && let Some(frame) = self.session.frame(failure.task, number)?
+            {
+                (named.function, named.line) = (frame.name, frame.line);
+            }
+            let location = named.line.as_ref().filter(|line| self.project.may_be_own(line));
+            let moment = failure.mark.moment.to_string();
+            let at = if leads && index == 0 { "failure" } else { &moment };
+            self.add_finding(Finding {
+                kind: kind_name(failure.kind),
+                description: text::shortened(
+                    &prompt::describe_failure(&self.session, &named),
+                    2 * TEXT_WIDTH,
+                ),
+                message: failure.message.clone(),
+                pid: failure.pid,
+                location: location.map(|line| self.project.locate(line, &self.session.sources)),
+                open: self.open_command(&["--at", at]),
+                threads,
+                more_threads,
+            });
+        }
+        Ok(())
+    }
+
+    fn add_clues(&mut self, culprit: &Process, printed: &str) {
+        let locate =
+            |name: &str, line| self.project.locate_named(name, line, &self.session.sources);
+        let clues = clues::find(&output::without_colours(printed), &locate);
+        self.report.more_failures = clues.len().saturating_sub(MAX_FAILURES);
+        for clue in clues.into_iter().take(MAX_FAILURES) {
+            let message = text::shortened(&clue.message, TEXT_WIDTH);
+            let colon = if message.is_empty() { "" } else { ": " };
+            // Colours may break the words up, and then they cannot be searched for.
+            let open = match printed.contains(&clue.mention) {
+                true => self.open_command(&["-ex", &format!("goto-output {}", clue.mention)]),
+                false => self.open_command(&["--at", "end"]),
+            };
+            let place = plain::place(&clue.location);
+            self.add_finding(Finding {
+                kind: "output",
+                description: format!("the output names {place}{colon}{message}"),
+                message,
+                pid: culprit.pid,
+                location: Some(clue.location),
+                open,
+                threads: Vec::new(),
+                more_threads: 0,
+            });
+        }
+    }
+
+    fn add_killed(&mut self, process: &'a Process) -> Result<(), Error> {
+        let waits = Waits::of(self.trace, process)?;
+        let (mut threads, mut more_threads) = (Vec::new(), 0);
+        // A recording can be cut short between a process's birth and its first record.
+        if waits.has_begun() {
+            if !std::ptr::eq(process, self.session.debugger.process()) {
+                self.session.change_process(process)?;
+            }
+            self.session.go_to(waits.moment().map_or(Start::End, Start::Moment))?;
+            let found;
+            (found, more_threads) = stacks::threads(&mut self.session, &self.project, None)?;
+            let timed = |(task, thread)| Thread { activity: waits.activity(task), ..thread };
+            threads.extend(found.into_iter().map(timed));
+        }
+        if let Some(thread) = threads.iter().max_by_key(|it| suspicion(it)) {
+            let (pid, number) = (process.pid.to_string(), format!("thread {}", thread.number));
+            let at = waits.moment().map_or("end".into(), |moment| moment.to_string());
+            let open = self.open_command(&["-p", &pid, "--at", &at, "-ex", &number]);
+            let ending = match process.parent.and(process.ending) {
+                Some(own) if info::ending(self.trace) != Some(own) => {
+                    format!("process {pid} {}", describe::ending(own))
+                }
+                _ => ending(self.trace),
+            };
+            let headline = format!("{ending}; {}", plain::standing(thread));
+            self.offer_headline(&headline, thread.own_location(), &open);
+        }
+        let arguments = retake_debugger::last_arguments(self.trace, process);
+        self.report.killed.push(Killed {
+            pid: process.pid,
+            command: json::strings(arguments),
+            ending: process.ending.map(Into::into),
+            description: opening::describe_process(self.trace, process),
+            threads,
+            more_threads,
+        });
+        Ok(())
+    }
+
+    /// With nothing else to go on, the call of `exit` may be in the user's own code.
+    fn add_exit(&mut self, process: &'a Process) -> Result<(), Error> {
+        let open = self.open_command(&["--at", "end"]);
+        if let Some(Ending::Exited { status: status @ 1.. }) = process.ending
+            && !process.let_go
+        {
+            self.session.go_to(Start::End)?;
+            let task = self.session.task();
+            let (threads, more_threads) =
+                stacks::threads(&mut self.session, &self.project, Some(task))?;
+            let threads: Vec<_> = threads.into_iter().map(|(_, thread)| thread).collect();
+            if let Some(frame) = threads.first().and_then(Thread::own_frame) {
+                self.add_finding(Finding {
+                    kind: "exit",
+                    description: format!("exit with status {status}, in {}", plain::code(frame)),
+                    message: String::new(),
+                    pid: process.pid,
+                    location: frame.location.clone(),
+                    open: open.clone(),
+                    threads,
+                    more_threads,
+                });
+            }
+        }
+        let process = opening::describe_process(self.trace, process);
+        let headline = format!("no crash, panic or failed assertion was found in {process}");
+        self.offer_headline(&headline, None, &open);
+        Ok(())
+    }
+}
+
+/// The culprit, if something else ended it, and then all that went with it or with the command.
+fn killed_processes<'a>(trace: &'a Trace, culprit: &'a Process) -> Result<Vec<&'a Process>, Error> {
+    let was_killed = |process: &Process| match process.ending {
+        Some(Ending::Signalled { .. }) => Ok(!culprit::has_crashed(trace, process)),
+        Some(Ending::Exited { status: 1.. }) => {
+            Waits::of(trace, process).map(|it| it.moment().is_some())
+        }
+        Some(_) => Ok(false),
+        None => Ok(true),
+    };
+    let mut blows = Vec::new();
+    for process in [culprit].into_iter().chain(trace.processes().first()) {
+        if was_killed(process)? {
+            blows.push(process.last_seen.unwrap_or(0));
+        }
+    }
+    let mut killed = Vec::new();
+    for process in trace.processes() {
+        let seen = process.last_seen.unwrap_or(0);
+        let was_there = blows.iter().any(|blow| seen.saturating_add(SAME_BLOW) >= *blow);
+        if was_there && (process.let_go || was_killed(process)?) {
+            killed.push(process);
+        }
+    }
+    killed.sort_by_key(|process| !std::ptr::eq(*process, culprit));
+    Ok(killed)
+}
+
+/// A thread that spins is likelier to be the hang than one that waits, and the first thread often
+/// only waits for the others.
+fn suspicion(thread: &Thread) -> impl Ord {
+    let is_busy = thread.activity.as_ref().is_some_and(|it| it.state == State::Running);
+    (thread.own_frame().is_some(), is_busy, thread.number > 1, std::cmp::Reverse(thread.number))
+}
+
+fn kind_name(kind: FailureKind) -> &'static str {
+    match kind {
+        FailureKind::Signal(_) | FailureKind::Timeout => "signal",
+        FailureKind::Assertion => "assertion",
+        FailureKind::Panic => "panic",
+        FailureKind::Exception => "exception",
+        FailureKind::Terminate => "terminate",
+        FailureKind::Expectation => "expectation",
+        FailureKind::Sanitizer => "sanitizer",
+    }
+}
