@@ -172,6 +172,16 @@ impl Flow {
         is_reached
     }
 
+    /// Whether every path from the entry to `later` passes `address`.
+    pub fn dominates(&self, address: u64, later: u64) -> bool {
+        let mut is_reached = false;
+        self.walk_from_entry(&[], |at| {
+            is_reached |= at == later && at != address;
+            if at == address { Passage::Blocked } else { Passage::Through }
+        });
+        !is_reached
+    }
+
     fn index_of(&self, address: u64) -> Option<usize> {
         self.steps.binary_search_by_key(&address, |step| step.address).ok()
     }

@@ -35,12 +35,26 @@ pub fn origin(recovery: &Recovery) -> String {
     format!("at {line}moment {}", recovery.moment)
 }
 
+/// For a value that was found, but is no longer the variable's.
+pub fn outdated(recovery: &Recovery) -> Option<String> {
+    let (old, line) = recovery.outdated.as_ref()?;
+    Some(format!(
+        "{} was {old} {}, but line {} has assigned to it since",
+        recovery.name,
+        origin(recovery),
+        line.number
+    ))
+}
+
 /// The value, and for one that was recovered, from where.
 pub fn annotated(shown: &Shown) -> String {
     let own = |it: &Recovery| {
         if it.name == shown.name { "last seen".into() } else { format!("{} last seen", it.name) }
     };
-    let notes = shown.recoveries.iter().map(|it| format!("  <{} {}>", own(it), origin(it)));
+    let notes = shown.recoveries.iter().map(|it| match outdated(it) {
+        Some(words) => format!("  <{words}>"),
+        None => format!("  <{} {}>", own(it), origin(it)),
+    });
     let advice = match shown.is_out_of_reach && shown.text.contains("<optimized out>") {
         true => "  <`print` looks further back>",
         false => "",
@@ -64,12 +78,7 @@ impl Prompt<'_> {
         }
         let style = Style { is_brief: true, is_nested: true, ..Style::default() };
         let arguments = self.session.arguments(frame, style, effort)?.into_iter().map(|it| {
-            format!(
-                "{}={}{}",
-                it.name,
-                it.text,
-                if it.recoveries.is_empty() { "" } else { " <earlier>" }
-            )
+            format!("{}={}{}", it.name, it.text, if it.is_recovered() { " <earlier>" } else { "" })
         });
         let arguments = arguments.collect::<Vec<_>>().join(", ");
         let start = match frame.has_left_by_tail_call() {

@@ -102,6 +102,7 @@ const STOPPING: &[Command] = &[
     command(&["watch", "wa"], "[-l] EXPR [thread N] [if EXPR]", "Stop when its value changes; with -l, the memory that it names now", |it, what| points::add_watchpoint(it, what, WatchKind::Change)),
     command(&["rwatch"], "[-l] EXPR [thread N] [if EXPR]", "Stop when its memory is read", |it, what| points::add_watchpoint(it, what, WatchKind::Read)),
     command(&["awatch"], "[-l] EXPR [thread N] [if EXPR]", "Stop when its memory is read or written", |it, what| points::add_watchpoint(it, what, WatchKind::Access)),
+    command(&["catch"], "throw|catch|panic", "Stop where a C++ exception is thrown or caught, or where Rust panics", points::catch),
     command(&["delete", "d"], "[N...]", "Delete these breakpoints and watchpoints, or all", points::delete),
     command(&["clear"], "[LOCATION]", "Delete the breakpoints at a location", points::clear),
     command(&["disable", "dis", "disa"], "[N...]", "Let them stop nothing for now", |it, numbers| points::enable(it, numbers, false)),
@@ -159,7 +160,7 @@ pub const SETTINGS: &[Command] = &[
     command(&["search-limit"], "TICKS|unlimited", "How far back to look for tail calls, merged lines and `info locals`", settings::search_limit),
     command(&["disassembly-flavor"], "att|intel", "The syntax of machine code", settings::flavor),
     command(&["variable", "var"], "$NAME = EXPR", "A variable of your own; the program's cannot be changed", settings::variable),
-    command(&["pagination", "confirm", "height", "width"], "VALUE", "Accepted for gdb's scripts; nothing here pages, wraps or asks", |_, _| Ok(())),
+    command(&["pagination", "confirm", "height", "width", "print", "breakpoint"], "VALUE", "Accepted for gdb's scripts, and ignored", |_, _| Ok(())),
 ];
 
 pub const GROUPS: [(&str, &[Command]); 5] = [

@@ -114,12 +114,7 @@ impl Scene {
                 earlier.iter().position(|it| it.name == name).map(|index| earlier.remove(index));
             let has_changed =
                 old.is_some_and(|old| old.text != text || (old.has_changed && !has_moved));
-            self.locals.push(Local {
-                name,
-                text,
-                has_changed,
-                is_recovered: !shown.recoveries.is_empty(),
-            });
+            self.locals.push(Local { name, text, has_changed, is_recovered: shown.is_recovered() });
         }
         Ok(())
     }

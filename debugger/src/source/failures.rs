@@ -40,6 +40,8 @@ pub struct Failure {
     pub mark: Mark,
     pub function: Option<String>,
     pub line: Option<Line>,
+    /// That is only the last line that is certain.
+    pub is_in_shared_code: bool,
     /// The program's own words. It can be empty.
     pub message: String,
     /// Something shows that the program dealt with it.
@@ -374,6 +376,7 @@ impl<'a> Session<'a> {
             mark: self.mark(),
             function: frame.name,
             line: frame.line,
+            is_in_shared_code: frame.shared_code.is_some(),
             message,
             is_handled: false,
             is_hearsay: false,

@@ -65,7 +65,7 @@ impl Session<'_> {
         }
         let halt = self.seek(Direction::Backward, &goal)?;
         if matches!(halt, Halt::Landmark) {
-            self.step_back_to_jump(&activation, Horizon::NONE)?;
+            self.step_back_to_jump(activation.task, activation.cfa, Horizon::NONE)?;
         }
         Ok(halt)
     }

@@ -1,12 +1,12 @@
 //! Evaluates expressions in a frame, and recovers variables that have been optimised out there.
 
 use super::Session;
-use super::activation::Activation;
+use super::activation::{Activation, instruction};
 use super::history::{Found, Horizon};
 use super::stack::StackFrame;
 use crate::Error;
 use crate::timeline::Moment;
-use retake_symbols::{Frame, Line, Memory};
+use retake_symbols::{Frame, Line, Memory, Statement};
 use retake_trace_format::Range;
 use retake_values::{Context, Style, Target, Value, Variable};
 
@@ -31,6 +31,8 @@ pub struct Recovery {
     pub name: String,
     pub line: Option<Line>,
     pub moment: Moment,
+    /// Set if it is of no use: what it was, and the line that has assigned to it since.
+    pub outdated: Option<(String, Line)>,
 }
 
 /// A named value, as text.
@@ -41,6 +43,12 @@ pub struct Shown {
     pub recoveries: Vec<Recovery>,
     /// A search for its value was given up before the start of its function.
     pub is_out_of_reach: bool,
+}
+
+impl Shown {
+    pub fn is_recovered(&self) -> bool {
+        self.recoveries.iter().any(|it| it.outdated.is_none())
+    }
 }
 
 /// One search, by the activation and what it looked for. `None` stands for the function's entry.
@@ -120,9 +128,9 @@ impl Target for Inspector<'_, '_> {
         let Outcome::Value(value, recovery) = self.search(Some(wanted))? else { return None };
         let is_known = |it: &Recovery| (&it.name, it.moment) == (&recovery.name, recovery.moment);
         if !self.findings.recoveries.iter().any(is_known) {
-            self.findings.recoveries.push(recovery);
+            self.findings.recoveries.push(recovery.clone());
         }
-        Some(value)
+        recovery.outdated.is_none().then_some(value)
     }
 
     fn convenience(&mut self, name: &str) -> Option<Value> {
@@ -222,6 +230,7 @@ impl Session<'_> {
     ) -> Result<(Value, Shown), Error> {
         let ((value, text), findings) = self.inspect_closely(frame, effort, |context| {
             let value = context.evaluate(expression)?;
+            context.check(&value)?;
             Ok((context.detach(&value), context.render(&value, style)))
         })?;
         Ok((value, findings.shown(expression.into(), text)))
@@ -330,20 +339,55 @@ impl Session<'_> {
         effort: Effort,
     ) -> Result<Result<Outcome, Found>, Error> {
         let barriers = self.start_of_inlined_call(activation, &frame.scopes)?;
-        match self.go_back_within(activation, ranges, &barriers, horizon)? {
-            Found::Here => {}
-            found => return Ok(Err(found)),
+        let function = &activation.function;
+        let mut assignments = self.assignments(function, &frame.scopes, &variable.name());
+        let mut assigned_at = None;
+        // A statement that is still in a call has yet to assign its result.
+        let mut is_under_way = !frame.is_at_statement;
+        loop {
+            let marks = assignments.iter().map(|(it, _)| instruction(it.address));
+            let wanted: Vec<_> = ranges.iter().copied().chain(marks).collect();
+            match self.go_back_within(activation, &wanted, &barriers, horizon)? {
+                Found::Here => {}
+                found => return Ok(Err(found)),
+            }
+            let pc = self.pc()?;
+            let has_location = ranges.iter().any(|range| range.contains(pc));
+            // A location here already shows the statements that need no instruction.
+            let is_to_come =
+                |it: &Statement| !has_location || function.statements_at(pc).last() == Some(it);
+            let mut here = assignments.iter().filter(|(it, _)| it.address == pc && is_to_come(it));
+            if let Some((statement, has_call)) = here.next_back()
+                && !(std::mem::take(&mut is_under_way)
+                    && *has_call
+                    && frame.line.as_ref() == Some(&statement.line))
+            {
+                assigned_at = Some(statement.line.clone());
+                assignments.clear();
+            }
+            if has_location {
+                break;
+            } else if barriers.contains(&pc) {
+                return Ok(Err(Found::Never));
+            }
         }
         let registers = self.innermost_frame(frame.task)?;
         let frames = self.frames_within(frame.task, registers.clone(), 0)?;
         let own = frames.iter().find(|it| it.scopes.len() <= frame.scopes.len());
         let line = own.and_then(|it| it.line.clone());
         let then = StackFrame { registers, depth: 0, ..frame.clone() };
-        let value = self.inspect(&then, effort, |context| {
+        let ((value, outdated), findings) = self.inspect_now(&then, effort, |context| {
             let value = context.value_of(variable);
-            Ok(context.detach(&value))
+            let style = Style { is_nested: true, ..Style::default() };
+            Ok((
+                context.detach(&value),
+                assigned_at.map(|line| (context.render(&value, style), line)),
+            ))
         })?;
-        let recovery = Recovery { name: variable.name(), line, moment: self.moment() };
+        if !value.is_available() && findings.is_out_of_reach {
+            return Ok(Err(Found::OutOfReach));
+        }
+        let recovery = Recovery { name: variable.name(), line, moment: self.moment(), outdated };
         Ok(Ok(Outcome::Value(value, recovery)))
     }
 }

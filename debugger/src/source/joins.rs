@@ -1,6 +1,6 @@
 //! The points at which paths through a function meet, and the statement that each path comes from.
 
-use retake_symbols::flow::Step;
+use retake_symbols::flow::{Step, Target, Transfer};
 use retake_symbols::{Function, Statement};
 
 /// How far back from an instruction its join, or a path's statement, is looked for.
@@ -29,6 +29,29 @@ pub fn certain_path(function: &Function, address: u64) -> impl Iterator<Item = u
     std::iter::successors(Some(address), previous).take(MAX_INSTRUCTIONS)
 }
 
+/// Each statement that can be the one before `statement`, with whether a call comes between. `None`
+/// if that cannot be told.
+pub fn statements_before<'f>(
+    function: &'f Function,
+    statement: &Statement,
+) -> Option<Vec<(&'f Statement, bool)>> {
+    let (flow, address) = (function.flow(), statement.address);
+    if let Some(earlier) =
+        function.statements_at(address).iter().rfind(|it| it.view < statement.view)
+    {
+        return flow.jumps_to(address).is_empty().then(|| vec![(earlier, false)]);
+    }
+    let last_from = |from: Step| {
+        let mut has_call = false;
+        certain_path(function, from.address).find_map(|at| {
+            has_call |= flow.at(at).is_some_and(|it| matches!(it.transfer, Transfer::Call(_)));
+            Some((function.statements_at(at).last()?, has_call))
+        })
+    };
+    let found: Option<Vec<_>> = flow.predecessors(address).into_iter().map(last_from).collect();
+    found.filter(|it| !it.is_empty() && address != function.entry)
+}
+
 impl Join {
     /// The nearest one at or before the instruction at `address`.
     pub fn before(function: &Function, address: u64) -> Option<Self> {
@@ -39,9 +62,17 @@ impl Join {
                 .find_map(|at| function.statements_at(at).last());
             Edge { from, statement: statement.cloned() }
         };
-        let edges: Vec<_> = function.flow().predecessors(address).into_iter().map(edge).collect();
+        let (flow, mut ways) = (function.flow(), function.flow().predecessors(address));
+        // Any of the function's jump tables can lead here too.
+        let is_join = ways.len() > 1 || (ways.is_empty() && address != function.entry);
+        ways.extend(
+            flow.steps()
+                .iter()
+                .filter(|it| is_join && it.transfer == Transfer::Jump(Target::Computed)),
+        );
+        let edges: Vec<_> = ways.into_iter().map(edge).collect();
         let statements =
             path.iter().rev().flat_map(|at| function.statements_at(*at)).cloned().collect();
-        (edges.len() > 1).then_some(Self { address, edges, statements })
+        (is_join && !edges.is_empty()).then_some(Self { address, edges, statements })
     }
 }

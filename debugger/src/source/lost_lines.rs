@@ -41,7 +41,7 @@ impl Session<'_> {
         program: &Program,
         location: &Location,
     ) -> Vec<(Site, Option<Lost>)> {
-        let (sites, mut lost) = (location.sites(program), Vec::new());
+        let (mut sites, mut lost) = (location.sites(program), Vec::new());
         if let Location::Line { file, number } = location
             && !sites
                 .iter()
@@ -49,6 +49,19 @@ impl Session<'_> {
         {
             for file in program.source_files(file) {
                 let line = Line { file, number: *number, column: 0 };
+                // A statement that has no code must not stop in the function that follows its own.
+                if self
+                    .sources
+                    .text(&line.file)
+                    .is_ok_and(|source| code_of(&source, *number).is_some())
+                {
+                    let declared = |site: &Site| site.statement.as_ref()?.scopes.last()?.declared();
+                    sites.retain(|site| {
+                        declared(site).is_none_or(|it| {
+                            it.file.path != line.file.path || it.number <= *number + 1
+                        })
+                    });
+                }
                 let twins = self.sites_of_twins(program, &line);
                 lost.extend(if twins.is_empty() {
                     self.sites_without_line(program, &line)

@@ -7,7 +7,7 @@
 use super::joins::{Edge, Join};
 use super::stack::line_at_depth;
 use super::stepping::line_of;
-use retake_symbols::flow::Transfer;
+use retake_symbols::flow::{Target, Transfer};
 use retake_symbols::{Function, Line, Scope, SourceText, Statement};
 use std::rc::Rc;
 
@@ -81,6 +81,7 @@ impl Tail<'_> {
             .statements_at(self.join.address)
             .iter()
             .rev()
+            .filter(|it| self.function.is_marked(it))
             .find_map(|it| self.own_line(it));
         let row = || {
             let mut rows = self.function.rows().iter();
@@ -98,24 +99,37 @@ impl Tail<'_> {
         self.join.edges.iter().filter(|edge| above(edge).is_some()).max_by_key(|edge| above(edge))
     }
 
+    fn is_way_back(&self, edge: &Edge) -> bool {
+        self.function.flow().dominates(self.join.address, edge.from.address)
+    }
+
     /// `None` if the line table is right for a path that came by `edge`.
     pub fn judge(&self, edge: &Edge) -> Option<Taken> {
         if let Some(scopes) = self.other_inlined_copy(edge) {
             return Some(Taken { scopes, line: self.line.clone(), shared_code: None });
         }
-        let (own, (first, begins)) = (self.line_of_edge(edge)?, self.first_line()?);
-        if own == first || first.file.path != own.file.path {
-            return None;
-        }
+        // Other compilers give merged code no line, and unoptimised code is not merged.
+        let (first, begins) = self.first_line().filter(|_| self.function.has_statement_marks())?;
+        let own = self
+            .line_of_edge(edge)
+            .filter(|own| *own != first && first.file.path == own.file.path)?;
         let has_no_code = edge.statement.as_ref()?.address == edge.from.address
-            && matches!(edge.from.transfer, Transfer::Jump(_));
+            && matches!(edge.from.transfer, Transfer::Jump(Target::Direct(_)));
+        // Another way in is already within the line, and is no loop's way back.
+        let is_mid_line = || {
+            let is_within = |other: &&Edge| self.line_of_edge(other).as_ref() == Some(&first);
+            self.join.edges.iter().filter(is_within).any(|other| !self.is_way_back(other))
+                && !self.is_way_back(edge)
+        };
         let is_same_statement = match begins {
-            false => self
-                .join
-                .edges
-                .iter()
-                .any(|other| self.line_of_edge(other).as_ref() == Some(&first)),
+            false => is_mid_line(),
             true => has_no_code && self.are_twins(own.number, first.number),
+        };
+        // Without a loop, no path goes up in the source.
+        let goes_up = || {
+            own.number > first.number
+                && self.kept_edge().is_some()
+                && !self.function.flow().reaches(self.join.address, edge.from.address)
         };
         let alternatives = if is_same_statement && *self.line == first {
             return Some(Taken { scopes: Rc::clone(self.scopes), line: own, shared_code: None });
@@ -123,16 +137,16 @@ impl Tail<'_> {
             self.further_twins(&first, vec![own.number])?
         } else if !begins {
             return None;
-        } else if self.source.is_some() {
-            self.further_twins(&first, self.lost_twins(edge, &own, &first)?)?
-        } else if has_no_code && own.column == first.column && own.column != 0 {
+        } else if let Some(twins) = self.lost_twins(edge, &own, &first) {
+            self.further_twins(&first, twins)?
+        } else if self.source.is_none()
+            && has_no_code
+            && own.column == first.column
+            && own.column != 0
+        {
             self.further_twins(&first, Vec::new())?
         } else {
-            // Without a loop, no path goes up in the source.
-            let goes_up = own.number > first.number
-                && self.kept_edge().is_some()
-                && !self.function.flow().reaches(self.join.address, edge.from.address);
-            (goes_up && *self.line == first).then(Vec::new)?
+            (*self.line == first && (is_mid_line() || goes_up())).then(Vec::new)?
         };
         Some(Taken {
             scopes: Rc::clone(self.scopes),
@@ -160,8 +174,12 @@ impl Tail<'_> {
     /// The lines below `own` that read as `first` does, and have no code left.
     fn lost_twins(&self, edge: &Edge, own: &Line, first: &Line) -> Option<Vec<u32>> {
         let coded: std::collections::BTreeSet<_> = self.lines_with_code().collect();
-        let is_kept =
-            self.kept_edge().is_some_and(|kept| self.line_of_edge(kept) == self.line_of_edge(edge));
+        // Several cases can lead straight to one place.
+        let is_switch = self.code(own.number).is_some_and(|code| code.starts_with("switch("));
+        let is_kept = !is_switch
+            && self
+                .kept_edge()
+                .is_some_and(|kept| self.line_of_edge(kept) == self.line_of_edge(edge));
         // The function's last statement can be the one that was lost, but not one far behind it.
         let end = if is_kept { first.number } else { coded.last()?.saturating_add(2) };
         let end = end.min(own.number.saturating_add(MAX_TWIN_DISTANCE));
@@ -169,7 +187,7 @@ impl Tail<'_> {
             |number: &u32| !coded.contains(number) && self.are_twins(*number, first.number);
         let mut twins: Vec<_> = (own.number + 1..end).filter(is_lost).collect();
         let nearest = *twins.first()?;
-        if coded.range(own.number + 1..nearest).next().is_none() {
+        if !is_switch && coded.range(own.number + 1..nearest).next().is_none() {
             twins.truncate(1);
         } else if own.number < first.number {
             twins.push(first.number);

@@ -4,6 +4,7 @@
 //! which the session comes back unchanged.
 
 mod activation;
+mod assignments;
 mod breakpoints;
 mod callees;
 mod calling;

@@ -83,11 +83,12 @@ impl Transcript {
 }
 
 impl Session<'_> {
-    /// Looks in this process first, and then in the others. Also returns how often the process
-    /// printed it, of which `number` counts from 1.
+    /// Looks in this process first, and then in the others. `number` counts from 1. Also
+    /// returns how often it was printed, up to and including that process.
     pub fn go_to_output(&mut self, text: &[u8], number: usize) -> Result<(Report, usize), Error> {
         let (trace, own) = (self.debugger.trace(), self.debugger.timeline.space());
         let others = trace.spaces().iter().map(|space| space.id).filter(|space| *space != own);
+        let mut count = 0;
         for space in [own].into_iter().chain(others) {
             let process = trace.space(space).and_then(|it| trace.process_of(it.first_task));
             let Some(process) = process else { continue };
@@ -96,32 +97,32 @@ impl Session<'_> {
             if space != own && trace.find_record(space, is_output)?.is_none() {
                 continue;
             }
-            if let Some((mark, count)) =
-                self.visit(process, space, |it| it.find_output(text, number))?
-            {
+            let wanted = number.wrapping_sub(count);
+            let (mark, own_count) =
+                self.visit(process, space, |it| it.find_output(text, wanted))?;
+            count += own_count;
+            if let Some(mark) = mark {
                 return Ok((self.go_to_mark(&mark)?, count));
             }
+        }
+        if count > 0 {
+            return failed(format!(
+                "Give -n from 1 to {count}, which is how often that text was printed."
+            ));
         }
         failed(
             "No process wrote that text to the recording's standard output or error; `replay run` shows what they did.",
         )
     }
 
-    fn find_output(&mut self, text: &[u8], number: usize) -> Result<Option<(Mark, usize)>, Error> {
+    fn find_output(&mut self, text: &[u8], number: usize) -> Result<(Option<Mark>, usize), Error> {
         self.jump(Start::End)?;
         self.debugger.check_interrupt()?;
         let transcript = Transcript::of(self.debugger.timeline.journal());
         let found: Vec<_> =
             transcript.find(text).map(|(written, at)| written.call_of(at)).collect();
-        let (place, offset) = match found.get(number.wrapping_sub(1)) {
-            Some(occurrence) => *occurrence,
-            None if found.is_empty() => return Ok(None),
-            None => {
-                return failed(format!(
-                    "That text was printed {} times; count from 1.",
-                    found.len()
-                ));
-            }
+        let Some(&(place, offset)) = found.get(number.wrapping_sub(1)) else {
+            return Ok((None, found.len()));
         };
         self.go_quietly_to(place)?;
         if let Some(address) = self.source_of_write(offset as u64)?
@@ -130,7 +131,7 @@ impl Session<'_> {
             self.go_quietly_to(buffered)?;
         }
         self.go_back_to_own_call()?;
-        Ok(Some((self.mark(), found.len())))
+        Ok((Some(self.mark()), found.len()))
     }
 
     /// The address of one of the bytes that the system call here writes.

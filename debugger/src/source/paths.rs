@@ -201,7 +201,7 @@ impl Session<'_> {
             Some(None) => lost_line.is_none(),
             Some(Some(Taken { shared_code: None, line, .. })) => line == *wanted,
             Some(Some(Taken { shared_code: Some(SharedCode { alternatives }), .. })) => {
-                alternatives.contains(wanted) || (alternatives.is_empty() && lost_line.is_none())
+                alternatives.contains(wanted) || (alternatives.is_empty() && lost_line.is_some())
             }
         })
     }

@@ -289,7 +289,7 @@ impl Session<'_> {
 }
 
 pub fn is_of_system(line: &Line) -> bool {
-    const FOLDERS: [&str; 4] = ["/usr/include", "/usr/lib", "/rustc", "/rust/deps"];
+    const FOLDERS: [&str; 5] = ["/usr/include", "/usr/lib", "/usr/bin", "/rustc", "/rust/deps"];
     // A distribution's debug information has relative paths.
     line.file.path.is_relative() || FOLDERS.iter().any(|folder| line.file.path.starts_with(folder))
 }

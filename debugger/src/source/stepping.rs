@@ -220,17 +220,19 @@ impl Session<'_> {
             .iter()
             .filter_map(|it| self.next_spot(gait, origin, it))
             .collect();
-        if gait.stride == Stride::Into {
-            let (flow, mut departures) = (function.flow(), self.exits(function)?);
-            if self.has_stops(gait, function) {
-                departures.extend(flow.calls());
-            }
-            for (instruction, target) in departures {
-                // Only this line's calls can come before the next line does.
-                let is_near = self.is_in_line(origin, instruction.address)?;
-                if !is_near || self.may_enter(gait, target)? {
-                    goal.landmarks.push(instruction.address);
-                }
+        let exits = self.exits(function)?;
+        if gait.stride != Stride::Into {
+            // A tail call can come back to this function, with this very frame address.
+            goal.landmarks.extend(exits.iter().map(|(jump, _)| jump.address));
+            return Ok(goal);
+        }
+        let has_stops = self.has_stops(gait, function);
+        for (instruction, target) in
+            exits.into_iter().chain(function.flow().calls().filter(|_| has_stops))
+        {
+            // Only this line's calls can come before the next line does.
+            if !self.is_in_line(origin, instruction.address)? || self.may_enter(gait, target)? {
+                goal.landmarks.push(instruction.address);
             }
         }
         Ok(goal)
@@ -278,7 +280,10 @@ impl Session<'_> {
         let mut callers: Vec<Origin> = Vec::new();
         loop {
             let is_in_stub = origin.as_ref().is_some_and(|it| it.activation.function.is_stub);
-            let halt = match is_in_stub && stride == Stride::Into {
+            let is_at_signal = self.debugger.timeline.pending_signal().is_some()
+                && self.moment().task == self.stand.task
+                && !self.debugger.timeline.is_at_end();
+            let halt = match (is_in_stub || is_at_signal) && stride == Stride::Into {
                 true => Halt::Landmark,
                 false => {
                     let goal = self.goal_of_step(gait, origin.as_ref(), is_new_here)?;
@@ -301,7 +306,7 @@ impl Session<'_> {
             {
                 origin = callers.drain(index..).next();
             } else if is_entering {
-                origin = activation.map(|activation| {
+                origin = activation.filter(|_| stride == Stride::Into).map(|activation| {
                     let scopes = activation.function.scope.iter().cloned().collect();
                     Origin { activation, scopes, line: None }
                 });

@@ -3,6 +3,7 @@
 //! A step first goes back to the latest statement, and then to the place at which a step forwards
 //! would have come to that statement's line.
 
+use super::joins::statements_before;
 use super::running::{Goal, Halt, OUTSIDE};
 use super::stepping::{Gait, Origin, Stride, is_opening, line_of};
 use super::{Session, Spot};
@@ -18,7 +19,7 @@ impl Session<'_> {
             arrival => arrival.is_some(),
         };
         let gait = self.gait(stride)?;
-        if !self.leave_inlined_start()? {
+        if !self.leave_inlined_start(gait)? {
             match self.go_back_to_statement(gait, includes_here)? {
                 Halt::Arrived if self.stand.spot.is_some() => {}
                 halt => return Ok(halt),
@@ -26,6 +27,9 @@ impl Session<'_> {
         }
         let gait =
             Gait { stride: if stride == Stride::Into { stride } else { Stride::Over }, ..gait };
+        if self.is_surely_at_line_start(gait)? {
+            return Ok(Halt::Arrived);
+        }
         let stand = self.stand.clone();
         let start = self.excursion(|session| {
             session.stand = stand;
@@ -35,9 +39,20 @@ impl Session<'_> {
         start.map_or(Ok(Halt::Arrived), |(place, stand)| self.go_back_heeding(place, stand))
     }
 
+    /// Whether the code shows that the statement before is of another line, on every path.
+    fn is_surely_at_line_start(&mut self, gait: Gait) -> Result<bool, Error> {
+        let (Some(origin), Some(spot)) = (self.origin()?, &self.stand.spot) else {
+            return Ok(false);
+        };
+        let before = statements_before(&origin.activation.function, &spot.statement);
+        Ok(before.is_some_and(|all| {
+            all.iter().all(|(it, _)| self.next_spot(gait, &origin, it).is_some())
+        }))
+    }
+
     /// Passes back over the statements here that show the same line. If they begin an inlined
     /// function, looks at its call instead, and returns true.
-    fn leave_inlined_start(&mut self) -> Result<bool, Error> {
+    fn leave_inlined_start(&mut self, gait: Gait) -> Result<bool, Error> {
         let (Some(origin), Some(mut spot)) = (self.origin()?, self.stand.spot.clone()) else {
             return Ok(false);
         };
@@ -54,6 +69,7 @@ impl Session<'_> {
         }
         let is_start = inside.peek().is_none()
             && origin.scopes.last().is_some_and(|it| it.is_inlined() && it.entry() == address)
+            && self.can_stop(gait, function, &spot.statement, spot.depth - 1)
             && function.flow().jumps_to(address).iter().all(|jump| jump.address < address);
         spot.depth -= usize::from(is_start);
         self.look_at(Some(spot));
@@ -71,7 +87,14 @@ impl Session<'_> {
         let mut depths = Self::depths(gait, origin, statement);
         let depth =
             depths.rfind(|it| self.can_stop(gait, function, statement, *it) && !goes_down(*it))?;
-        Some(Spot { statement: statement.clone(), depth })
+        // In unoptimised code most statements only go on with their line.
+        let goes_on = |(before, has_call): &(&Statement, bool)| {
+            (&before.scopes, &before.line) == (&statement.scopes, &statement.line)
+                && !(is_opening(function, before) || (*has_call && gait.stride == Stride::Into))
+        };
+        let is_later_part = function.scope.is_some()
+            && statements_before(function, statement).is_some_and(|all| all.iter().all(goes_on));
+        (!is_later_part).then(|| Spot { statement: statement.clone(), depth })
     }
 
     /// A goal with the spots that `spot_of` gives, the start of the activation, and the returns

@@ -24,6 +24,15 @@ impl Session<'_> {
     ) -> Result<(Vec<StackFrame>, bool), Error> {
         let program = self.program()?;
         let frame = self.physical_frame(task, depth)?.filter(|it| !it.is_signal_trampoline);
+        // A jump through a bad pointer has come to no function at all.
+        if depth == 0 && frame.as_ref().is_some_and(|it| self.read(it.pc, 1).is_empty()) {
+            let horizon = self.horizon(self.search_limit);
+            return self.excursion(|session| {
+                let top = session.debugger.state(task)?.registers[Gpr::Rsp];
+                let jumper = session.step_back_to_jump(task, top.wrapping_add(8), horizon)?;
+                session.follow_tail_calls(jumper, depth, horizon)
+            });
+        }
         let activation = frame.and_then(|frame| Activation::of(&program, task, &frame));
         let (Some(activation), Some(caller)) = (activation, self.physical_frame(task, depth + 1)?)
         else {
@@ -33,7 +42,13 @@ impl Session<'_> {
             return Ok((Vec::new(), true));
         }
         let horizon = self.horizon(self.search_limit);
-        self.excursion(|session| session.follow_tail_calls(activation, depth, horizon))
+        self.excursion(|session| match session.go_back_to_entry(&activation, horizon)? {
+            Found::Here => {
+                let jumper = session.step_back_to_jump(task, activation.cfa, horizon)?;
+                session.follow_tail_calls(jumper, depth, horizon)
+            }
+            found => Ok((Vec::new(), found == Found::Never)),
+        })
     }
 
     /// Whether the code alone shows it.
@@ -50,45 +65,44 @@ impl Session<'_> {
         Ok(self.exits(&callee.function)?.is_empty())
     }
 
+    /// The thread stands at the tail call of `jumper`, if there is one.
     fn follow_tail_calls(
         &mut self,
-        mut activation: Activation,
+        mut jumper: Option<Activation>,
         depth: usize,
         horizon: Horizon,
     ) -> Result<(Vec<StackFrame>, bool), Error> {
-        let (mut frames, task) = (Vec::new(), activation.task);
+        let mut frames = Vec::new();
         for _ in 0..MAX_TAIL_CALLS {
-            match self.go_back_to_entry(&activation, horizon)? {
-                Found::Here => {}
-                found => return Ok((frames, found == Found::Never)),
-            }
-            let Some(earlier) = self.step_back_to_jump(&activation, horizon)? else {
-                return Ok((frames, true));
-            };
-            let departure = Some(self.debugger.timeline.place());
+            let Some(activation) = &jumper else { break };
+            let (task, departure) = (activation.task, Some(self.debugger.timeline.place()));
             let registers = self.innermost_frame(task)?;
             for frame in self.frames_within(task, registers, 0)? {
                 frames.push(StackFrame { depth, departure, is_at_statement: false, ..frame });
             }
-            activation = earlier;
+            jumper = match self.go_back_to_entry(activation, horizon)? {
+                Found::Here => self.step_back_to_jump(task, activation.cfa, horizon)?,
+                found => return Ok((frames, found == Found::Never)),
+            };
         }
-        Ok((frames, false))
+        Ok((frames, jumper.is_none()))
     }
 
-    /// From the entry of `callee`, goes back to the call or jump that led there, past stubs and the
+    /// From the entry of a frame at `cfa`, goes back to the call or jump that led there, past stubs and the
     /// loader's lazy binding. Returns the activation that jumped, if it was a tail call.
     pub(super) fn step_back_to_jump(
         &mut self,
-        callee: &Activation,
+        task: TaskId,
+        cfa: u64,
         horizon: Horizon,
     ) -> Result<Option<Activation>, Error> {
         for _ in 0..MAX_STUB_STEPS {
-            if !self.step_quietly(callee.task, Direction::Backward)? {
+            if !self.step_quietly(task, Direction::Backward)? {
                 break;
             }
             let Some(earlier) = self.activation()? else { break };
-            let registers = self.debugger.state(callee.task)?.registers;
-            let has_same_top = registers[Gpr::Rsp] == callee.cfa.wrapping_sub(8);
+            let registers = self.debugger.state(task)?.registers;
+            let has_same_top = registers[Gpr::Rsp] == cfa.wrapping_sub(8);
             let jump = earlier.function.flow().at(registers.pc).and_then(|it| it.jump_target());
             if earlier.function.is_stub {
                 continue;

@@ -158,10 +158,14 @@ impl Session<'_> {
                 Subject::Memory(value) => Ok(value.clone()),
                 _ => context.evaluate(&old.expression),
             };
+            // A variable of an inner block is out of sight in the rest of its function.
+            let is_hidden = value.is_err()
+                && old.activation.is_some()
+                && context.compile_condition(&old.expression).is_err();
             let render = |value: Value| {
                 value.is_available().then(|| context.render(&value, Style::default()))
             };
-            Ok(value.map_or_else(|error| Some(format!("<{}>", error.0)), render))
+            Ok(value.map_or_else(|error| (!is_hidden).then(|| format!("<{}>", error.0)), render))
         })?;
         // A variable that loses its location has not changed. Backwards, it is about to get one.
         let keeps_text = direction == Direction::Forward && !old.text.is_empty();
@@ -171,7 +175,7 @@ impl Session<'_> {
         new.ranges = old.memory().map_or_else(|| coalesced(findings.reads), |range| vec![range]);
         if let Some(activation) = &old.activation {
             new.breakpoints =
-                self.watch_in_frame(number, activation, &frame, &new.ranges, direction)?;
+                self.watch_in_frame(number, &old, activation, &frame, &new.ranges, direction)?;
         }
         self.point_mut(number)?.kind = PointKind::Watch(new.clone());
         Ok(Some((old, new, frame)))
@@ -180,6 +184,7 @@ impl Session<'_> {
     fn watch_in_frame(
         &mut self,
         number: u32,
+        watch: &Watch,
         activation: &Activation,
         frame: &StackFrame,
         reads: &[Range],
@@ -194,7 +199,10 @@ impl Session<'_> {
                 function.statements().iter().map(|it| instruction(it.address)).collect();
             ranges.dedup();
             // Backwards, the stop is to be just before the instruction that changes it.
-            if direction == Direction::Backward || ranges.is_empty() {
+            if direction == Direction::Backward
+                || ranges.is_empty()
+                || watch.expression.contains('$')
+            {
                 ranges.clone_from(&function.ranges);
             }
             breakpoints.extend(activation.within(&program, number, ranges));

@@ -82,9 +82,16 @@ impl Session<'_> {
             Ok(found)
         })?;
         let Some((mark, (written, before))) = found else {
-            return failed(format!(
-                "Nothing wrote `{expression}` before this moment; it has had its value since it came to be."
-            ));
+            let is_forked =
+                self.debugger.trace().lineage(self.debugger.timeline.space()).count() > 1;
+            return failed(match is_forked {
+                true => format!(
+                    "Nothing in this process wrote `{expression}` before this moment. It is from before the fork; `process` leads to the parent."
+                ),
+                false => format!(
+                    "Nothing wrote `{expression}` before this moment; it has had its value since it came to be."
+                ),
+            });
         };
         Ok((self.go_to_mark(&mark)?, [before, written]))
     }

@@ -7,6 +7,10 @@ use retake_trace_format::{Position, Range, TaskId};
 
 /// How far back one trail reaches. Further steps along it need no search.
 const TRAIL_TICKS: u64 = 128;
+/// This many hits take about as long as a fork.
+const CROWD: u32 = 4096;
+/// In work. It is more than one record's, so that a window is never empty.
+const NARROWEST_WINDOW: u64 = 64;
 
 /// Says how far back a search may go.
 pub type Reach<'r> = &'r dyn Fn(Place) -> bool;
@@ -86,18 +90,39 @@ impl Timeline<'_> {
     }
 
     /// The hits of the last step that had any, up to just before the current place.
+    ///
+    /// A hit costs as much as hundreds of ticks. So once a stretch turns out to be crowded with
+    /// them, only its end is searched, in windows that widen, and then halve the rest.
     fn last_hits(
         &mut self,
         in_reach: Reach,
         ignores_signals: bool,
     ) -> Result<Found<Vec<Hit>>, Error> {
         let (mut end, mut aim) = (self.place(), Some(self.place().work));
+        let (mut crowded_at, mut window): (Option<u64>, _) = (None, NARROWEST_WINDOW);
         while self.beginning() < end && in_reach(end) {
-            let mut replica = self.driver.checkpoints.latest(|place| place < end).fork()?;
+            let is_last = crowded_at
+                .is_some_and(|work| end.work.saturating_sub(work) <= 4 * NARROWEST_WINDOW);
+            let from = crowded_at.map(|work| match is_last {
+                true => work.min(end.work).saturating_sub(NARROWEST_WINDOW),
+                false => end.work - window.min((end.work - work) / 2),
+            });
+            let is_early = |place: Place| place < end && from.is_none_or(|work| place.work <= work);
+            let mut replica = self.driver.checkpoints.latest(is_early).fork()?;
+            if from > Some(replica.place().work) {
+                let run = Run { until: Some(end.moment), until_work: from, ..Run::default() };
+                let errand = Errand { run, aim: from, ..Errand::default() };
+                if self.driver.drive(&mut replica, &mut [&mut self.current], errand)?.reason
+                    == Reason::Paused
+                {
+                    return Ok(Found::InterruptedAt(end));
+                }
+            }
             let start = replica.place();
             let run = Run {
                 until: Some(end.moment),
                 collects: true,
+                hit_limit: (!is_last).then_some(CROWD),
                 includes_start: true,
                 ignores_signals,
                 ..Run::default()
@@ -106,10 +131,14 @@ impl Timeline<'_> {
             let stopped = self.driver.drive(&mut replica, &mut [&mut self.current], errand)?;
             match stopped.hits.first() {
                 _ if stopped.reason == Reason::Paused => return Ok(Found::InterruptedAt(end)),
+                Some(hit) if stopped.reason == Reason::Hit => crowded_at = Some(hit.place.work),
                 Some(hit) if in_reach(hit.place) => return Ok(Found::It(stopped.hits)),
                 Some(_) => break,
                 None if self.is_interrupted() => return Ok(Found::InterruptedAt(start)),
-                None => end = start,
+                None => {
+                    (end, window) = (start, window.saturating_mul(16));
+                    crowded_at = crowded_at.filter(|_| !is_last);
+                }
             }
         }
         Ok(Found::Nothing)

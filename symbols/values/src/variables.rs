@@ -152,7 +152,14 @@ impl Context<'_> {
     /// The blocks of the selected scope that hold pc, innermost first, and then the scope itself.
     pub(crate) fn blocks(&self) -> Vec<Die> {
         let Some(scope) = self.scopes.last() else { return Vec::new() };
-        let pc = self.frame.lookup_pc().wrapping_sub(scope.bias());
+        // A statement can begin at an instruction that belongs to no scope of its own function.
+        let pc = self.frame.lookup_pc();
+        let nearest = scope
+            .ranges()
+            .into_iter()
+            .filter(|it| !it.is_empty())
+            .map(|it| pc.clamp(it.start, it.end() - 1));
+        let pc = nearest.min_by_key(|it| it.abs_diff(pc)).unwrap_or(pc).wrapping_sub(scope.bias());
         let mut blocks = vec![scope.die()];
         let mut next = 0;
         while next < blocks.len().min(MAX_NESTING) {

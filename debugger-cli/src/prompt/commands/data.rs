@@ -1,7 +1,7 @@
 //! `print` and `display`.
 
 use super::{Outcome, Prompt, chosen, memory, modifiers, refuse, required};
-use crate::prompt::reports::{annotated, origin};
+use crate::prompt::reports::{annotated, origin, outdated};
 use retake_debugger::Error;
 use retake_debugger::source::Effort;
 use retake_debugger::source::symbols::Scope;
@@ -47,6 +47,10 @@ pub fn print(prompt: &mut Prompt, text: &str) -> Outcome {
     let number = prompt.session.remember(value);
     prompt.say(format!("${number} = {}", shown.text));
     for recovery in &shown.recoveries {
+        if let Some(words) = outdated(recovery) {
+            prompt.say(format!("    {words}."));
+            continue;
+        }
         prompt.say(format!(
             "    {} is optimized out here; this is as it was last seen, {}.",
             recovery.name,

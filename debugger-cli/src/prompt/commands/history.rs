@@ -121,7 +121,8 @@ pub fn describe_failure(session: &Session, failure: &Failure) -> String {
         session.thread_number(failure.task),
         code_at(failure.function.as_ref(), failure.line.as_ref()),
     );
-    format!("{kind} in thread {thread}{process}, in {code}{message}")
+    let doubt = if failure.is_in_shared_code { " [last certain line]" } else { "" };
+    format!("{kind} in thread {thread}{process}, in {code}{doubt}{message}")
 }
 
 pub fn failures(prompt: &mut Prompt, text: &str) -> Outcome {

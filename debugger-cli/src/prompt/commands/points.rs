@@ -65,6 +65,17 @@ pub fn add_breakpoint(prompt: &mut Prompt, text: &str, is_temporary: bool) -> Ou
     Ok(())
 }
 
+pub fn catch(prompt: &mut Prompt, text: &str) -> Outcome {
+    match text {
+        "throw" => add_breakpoint(prompt, "__cxa_throw", false),
+        "catch" => add_breakpoint(prompt, "__cxa_begin_catch", false),
+        "panic" => add_breakpoint(prompt, "rust_panic", false),
+        _ => {
+            refuse("The events are throw, catch and panic. For system calls, see `replay events`.")
+        }
+    }
+}
+
 pub fn add_watchpoint(prompt: &mut Prompt, text: &str, kind: WatchKind) -> Outcome {
     let (of_location, text) = match first_word(text) {
         ("-l" | "-location", rest) => (true, rest),

@@ -145,6 +145,10 @@ pub struct Run {
     pub is_one_step: bool,
     /// Runs past hits, and keeps the last.
     pub collects: bool,
+    /// Collecting gives up, for [`Reason::Hit`], after this many hits in one slice.
+    pub hit_limit: Option<u32>,
+    /// Arrives as soon as [`Place::work`] has reached this.
+    pub until_work: Option<u64>,
     /// Looks at the traps of the moment at which it starts, even if that has been done.
     pub includes_start: bool,
     pub ignores_signals: bool,

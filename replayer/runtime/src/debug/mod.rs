@@ -111,6 +111,7 @@ impl Session {
 
     /// Collecting keeps only the hits of the latest step that had any.
     fn add_hit(&mut self, hit: Hit) {
+        self.run.hit_limit = self.run.hit_limit.map(|left| left.saturating_sub(1));
         if self.run.collects && self.hits.last().is_some_and(|last| last.place != hit.place) {
             self.hits.clear();
         }
@@ -143,6 +144,7 @@ impl Replay {
         (session.records, session.other_ticks, session.printed, session.deadline) = (0, 0, 0, 0);
         (session.notes, session.run, session.examined) = Default::default();
         session.ended.clear();
+        session.armed.components = self.setup.components;
         self.engine.set_probes(session.armed.set(Default::default()));
     }
 
@@ -179,7 +181,7 @@ impl Replay {
 
     fn reason_to_stop(&mut self, place: Place, next: Next) -> Option<Reason> {
         let (run, here) = (self.session.run, place.moment);
-        if run.until == Some(here) {
+        if run.until == Some(here) || run.until_work.is_some_and(|work| place.work >= work) {
             return Some(Reason::Arrived);
         }
         let is_new = self.session.examined.replace(place) != Some(place);
@@ -193,7 +195,7 @@ impl Replay {
 
         Some(if self.has_stepped(here) || (run.is_one_step && is_new) {
             Reason::Arrived
-        } else if !run.collects && !self.session.hits.is_empty() {
+        } else if (!run.collects || run.hit_limit == Some(0)) && !self.session.hits.is_empty() {
             Reason::Hit
         } else if run.until.is_some_and(has_passed)
             || wanted.is_some_and(|task| self.session.ended.contains(&task))

@@ -81,6 +81,7 @@ impl Replay {
             run.trail.filter(|(task, _)| *task == self.current).map(|(_, tick)| tick),
             run.step.filter(|step| step.task == self.current).map(|step| step.from.tick),
             before_touch.map(|iterations| now.tick.saturating_add(iterations)),
+            run.until_work.map(|work| now.tick.saturating_add(work.saturating_sub(place.work))),
             run.work_limit
                 .map(|limit| now.tick.saturating_add(limit.saturating_sub(place.work).max(FAR))),
         ];

@@ -13,6 +13,8 @@ pub struct Armed {
     /// The breakpoints are sorted by address.
     traps: Traps,
     longest_breakpoint: u64,
+    /// Those that the guest's `xsave` can store.
+    pub components: u64,
     sieves: &'static mut Sieves,
     accesses: Accesses,
     stack: Vec<u64>,
@@ -65,7 +67,7 @@ impl WatchKind {
 impl Armed {
     pub fn new(sieves: &'static mut Sieves) -> Self {
         let (traps, accesses, stack) = Default::default();
-        Self { traps, longest_breakpoint: 0, sieves, accesses, stack }
+        Self { traps, longest_breakpoint: 0, components: vectors::ALL, sieves, accesses, stack }
     }
 
     /// Returns the probes that generated code needs for them.
@@ -143,7 +145,11 @@ impl Armed {
                 Some((_, size)) if goes_down => Range::new(range.end() - size, size),
                 Some((_, size)) => Range::new(range.start, size),
                 // The decoder does not know how much the `xsave` family covers.
-                None => Range::new(range.start, range.length.min(vectors::MAX_SIZE as u64)),
+                None if range.length >= vectors::MAX_SIZE as u64 => Range::new(
+                    range.start,
+                    vectors::size(registers[Gpr::Rax] & self.components) as u64,
+                ),
+                None => *range,
             };
             let concerned = |it: &&Watchpoint| it.kind.concerns(access.reads, access.writes);
             for watched in self.traps.watchpoints.iter().filter(concerned).map(|it| it.range) {
