@@ -62,6 +62,12 @@ KEEP long descend(long level)
     return sink;
 }
 
+KEEP void count(void)
+{
+    for (int round = 0; round < 3; round++) /* COUNT */
+        sink = draw(); /* COUNTED */
+}
+
 int main(void)
 {
     long ticket = draw();
@@ -70,5 +76,6 @@ int main(void)
     ping(draw() > 0 ? 2 : 0);
     announce("announced");
     descend(draw() > 0 ? 2 : 0);
+    count();
     return 0;
 }

@@ -77,12 +77,49 @@ KEEP void check_twice(int way)
     right();
 }
 
+#define CHECK(holds) do { if (!(holds)) abort(); } while (0)
+
+KEEP void check_in_line(int way)
+{
+    CHECK(way != 1); /* MACRO_LEFT */
+    left();
+    CHECK(way != 0); /* MACRO_RIGHT */
+    right();
+}
+
+KEEP void choose(int way)
+{
+    switch (way * 3 + (sink > 99)) {
+    case 0:
+        sink += 4;
+        note(2); /* CASE_RIGHT */
+        break;
+    case 1:
+        left();
+        note(2);
+        break;
+    case 2:
+        sink *= 5;
+        note(2);
+        break;
+    case 3:
+        sink ^= 9;
+        note(2); /* CASE_LEFT */
+        break;
+    case 4:
+        sink -= 19;
+        note(2);
+        break;
+    }
+    sink++;
+}
+
 int main(int argc, char **argv)
 {
     int way = argv[1][0] == 'l';
     same_tails(way);
     other_arguments(way);
-    void (*const endings[])(int) = {crash, give_up, check_twice};
+    void (*const endings[])(int) = {crash, give_up, check_twice, check_in_line, choose};
     endings[atoi(argv[2])](way);
     return argc;
 }

@@ -7,7 +7,7 @@
 use super::joins::{Edge, Join};
 use super::stack::line_at_depth;
 use super::stepping::line_of;
-use retake_symbols::flow::{Target, Transfer};
+use retake_symbols::flow::{Step, Target, Transfer};
 use retake_symbols::{Function, Line, Scope, SourceText, Statement};
 use std::rc::Rc;
 
@@ -99,6 +99,17 @@ impl Tail<'_> {
         self.join.edges.iter().filter(|edge| above(edge).is_some()).max_by_key(|edge| above(edge))
     }
 
+    /// Whether `own` and `first` call one function, and the path has yet to: it does so here.
+    fn makes_call_of(&self, edge: &Edge, own: &Line, first: &Line) -> bool {
+        let callee = |line: &Line| Some(self.code(line.number)?.split_once('(')?.0.to_owned());
+        let is_call = |step: Step| matches!(step.transfer, Transfer::Call(_));
+        !edge.has_call
+            && matches!(edge.from.transfer, Transfer::Jump(Target::Direct(_)))
+            && edge.statement.as_ref().is_some_and(|it| it.scopes == *self.scopes)
+            && self.function.flow().at(self.join.address).is_some_and(is_call)
+            && callee(own).is_some_and(|name| Some(name) == callee(first))
+    }
+
     fn is_way_back(&self, edge: &Edge) -> bool {
         self.function.flow().dominates(self.join.address, edge.from.address)
     }
@@ -115,16 +126,22 @@ impl Tail<'_> {
             .filter(|own| *own != first && first.file.path == own.file.path)?;
         let has_no_code = edge.statement.as_ref()?.address == edge.from.address
             && matches!(edge.from.transfer, Transfer::Jump(Target::Direct(_)));
-        // Another way in is already within the line, and is no loop's way back.
-        let is_mid_line = || {
-            let is_within = |other: &&Edge| self.line_of_edge(other).as_ref() == Some(&first);
-            self.join.edges.iter().filter(is_within).any(|other| !self.is_way_back(other))
-                && !self.is_way_back(edge)
-        };
+        let mut within = self
+            .join
+            .edges
+            .iter()
+            .filter(|other| self.line_of_edge(other).as_ref() == Some(&first))
+            .peekable();
         let is_same_statement = match begins {
-            false => is_mid_line(),
-            true => has_no_code && self.are_twins(own.number, first.number),
+            false => within.peek().is_some(),
+            true => {
+                (has_no_code && self.are_twins(own.number, first.number))
+                    || self.makes_call_of(edge, &own, &first)
+            }
         };
+        // Another way in is already within the line, and is no loop's way back.
+        let mut is_mid_line =
+            || within.any(|other| !self.is_way_back(other)) && !self.is_way_back(edge);
         // Without a loop, no path goes up in the source.
         let goes_up = || {
             own.number > first.number

@@ -44,6 +44,10 @@ fn a_backtrace_never_shows_the_other_branch() {
             check(&subject.frames("continue; frame function give_up")[0], "ABORT_WAY", 1);
             record(2);
             check(&subject.frames("continue; frame function check_twice")[0], "REQUIRE_WAY", 0);
+            record(3);
+            check(&subject.frames("continue; frame function check_in_line")[0], "MACRO_WAY", 0);
+            record(4);
+            check(&subject.frames("break note if number == 2; continue; up")[0], "CASE_WAY", 1);
         }
     }
 }

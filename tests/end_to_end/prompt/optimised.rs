@@ -123,3 +123,19 @@ fn an_inlined_function_is_finished_as_a_call() {
         }
     }
 }
+
+#[test]
+fn a_loop_counter_is_never_shown_as_it_was_rounds_ago() {
+    let (subject, _) = hidden("gcc -O2 -fno-peel-loops --param max-completely-peel-times=0");
+    let changed = format!("but line {} has assigned to it since", subject.line("COUNT"));
+    let outcome =
+        subject.shows("break @COUNTED; continue 3; print round", &["round was 0 at ", &changed]);
+    assert_eq!(outcome.values(), ["<optimized out>"]);
+}
+
+#[test]
+fn next_passes_over_a_tail_call_that_comes_back_to_its_function() {
+    let (subject, _) = hidden("gcc -O2");
+    let frames = subject.frames("tbreak @PING; continue; next; frame");
+    assert!(frames[0].starts_with("main:"), "{frames:?}");
+}

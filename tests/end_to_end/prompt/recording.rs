@@ -96,3 +96,9 @@ fn breakpoints_follow_into_another_process() {
     );
     assert!(subject.attempt(&[], "process 1").exits(1).stderr.contains("no process 1"));
 }
+
+#[test]
+fn the_loader_saving_registers_is_no_write_to_a_variable_above() {
+    let subject = Subject::recorded("walk.c", "gcc -O0 -Wl,-z,lazy");
+    subject.shows("break @LAST; continue; last-write total", &["New value = 408", "at @FACTORIAL"]);
+}

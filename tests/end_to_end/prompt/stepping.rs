@@ -135,3 +135,12 @@ fn a_step_from_either_end_goes_to_main() {
         &["main (argc=1", "at @FIRST", "main (", "at @LAST"],
     );
 }
+
+#[test]
+fn a_search_backwards_finds_the_last_of_millions_of_hits() {
+    let subject = Subject::recorded("many_calls.c", "gcc -O0");
+    let commands = "tbreak finished; continue; reverse-finish; reverse-next 2; print index; \
+        break visit if index < 6000000; reverse-continue; print index; reverse-continue; print index; \
+        delete; watch total; reverse-continue; print index";
+    assert_eq!(subject.debug(commands).values(), ["9999999", "5999999", "5999998", "5999997"]);
+}
