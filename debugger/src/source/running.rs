@@ -125,6 +125,7 @@ impl Session<'_> {
         self.points.add_breakpoints(&mut traps);
         self.add_watch_traps(&mut traps);
         self.debugger.timeline.set_traps(traps);
+        self.debugger.timeline.keep_checkpoints_close();
     }
 
     /// What stops a motion here, apart from breakpoints.

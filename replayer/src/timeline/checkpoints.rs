@@ -8,6 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Each takes a process and a descriptor.
 const MAX_COUNT: usize = 400;
+/// About the seconds for each byte of a fork, and for each that is copied when it is next written.
+const FORK_COST: f64 = 1.5e-11;
+const COPY_COST: f64 = 5e-10;
 
 pub struct Checkpoints<'a> {
     /// In order. The first is the beginning, and stays.
@@ -76,12 +79,21 @@ impl<'a> Checkpoints<'a> {
     }
 
     /// Keeps a copy of `running`, if its place needs one.
-    pub fn offer(&mut self, running: &mut Replica<'a>, aim: Option<u64>) -> Result<(), Error> {
+    pub fn offer(
+        &mut self,
+        running: &mut Replica<'a>,
+        aim: Option<u64>,
+        trails: bool,
+    ) -> Result<(), Error> {
         let here = running.place();
         let previous = self.latest(|place| place <= here).place();
-        if !self.spacing.is_due(previous.work, here.work, aim)
-            || running.footprint.overhead() > self.budget
-        {
+        let cost = || {
+            running.footprint.resident() as f64 * FORK_COST
+                + running.footprint.fresh() as f64 * COPY_COST
+        };
+        let is_due = self.spacing.is_due(previous.work, here.work, aim)
+            || (trails && self.spacing.is_due_behind(previous.work, here.work, cost));
+        if !is_due || running.footprint.overhead() > self.budget {
             return Ok(());
         }
         let copy = self.copy(running)?;

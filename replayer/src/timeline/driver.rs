@@ -33,6 +33,7 @@ pub struct Driver<'a> {
     pub interrupt: Arc<AtomicBool>,
     pub echo: Option<Echo<'a>>,
     pub has_checked_end: bool,
+    pub trails: bool,
 }
 
 impl<'a> Driver<'a> {
@@ -78,7 +79,7 @@ impl<'a> Driver<'a> {
             if self.is_at_end(&stopped) {
                 self.check_end(replica)?;
             } else if stopped.reason == Reason::Paused || aim.is_none() {
-                self.checkpoints.offer(replica, aim)?;
+                self.checkpoints.offer(replica, aim, errand.echoes && self.trails)?;
                 self.checkpoints.fit_budget(replica, waiting, &self.interrupt);
             }
             if !matches!(stopped.reason, Reason::Paused | Reason::Dying) {

@@ -156,6 +156,7 @@ impl<'a> Timeline<'a> {
             interrupt: Arc::clone(&settings.interrupt),
             echo: None,
             has_checked_end: false,
+            trails: false,
         };
         Ok(Self {
             driver,
@@ -201,6 +202,11 @@ impl<'a> Timeline<'a> {
     /// Returns the one before.
     pub fn set_echo(&mut self, echo: Option<Echo<'a>>) -> Option<Echo<'a>> {
         std::mem::replace(&mut self.driver.echo, echo)
+    }
+
+    /// Makes motions forwards a little slower, and the first step back after them much quicker.
+    pub fn keep_checkpoints_close(&mut self) {
+        self.driver.trails = true;
     }
 
     pub fn set_traps(&mut self, traps: Traps) {

@@ -8,6 +8,9 @@
 /// A fork costs about as much as replaying this long.
 const SHORTEST_GAP: f64 = 0.001;
 const LONGEST_GAP: f64 = 0.55;
+/// Checkpoints that trail a run are this far apart, unless they would take over this share of its time.
+const TRAILING_GAP: f64 = 0.03;
+const TRAILING_SHARE: f64 = 0.15;
 
 /// Short recordings get shorter gaps, because there they are cheap.
 fn far_gap(seconds: f64) -> f64 {
@@ -68,6 +71,13 @@ impl Spacing {
         let to_aim = aim.filter(|aim| *aim > here).map(|aim| self.seconds(aim) - now);
         let wanted = to_aim.map_or(f64::MAX, |left| (2.0 * left).max(SHORTEST_GAP));
         now - self.seconds(previous) >= wanted.min(far_gap(now))
+    }
+
+    /// Whether a run that may stop at any time needs one, so that a step back from there is quick.
+    /// `cost` gives the seconds that it would take.
+    pub fn is_due_behind(&self, previous: u64, here: u64, cost: impl FnOnce() -> f64) -> bool {
+        let gap = self.seconds(here) - self.seconds(previous);
+        gap >= TRAILING_GAP && gap * TRAILING_SHARE >= cost()
     }
 
     /// The first checkpoint is the beginning, which stays.
