@@ -10,6 +10,7 @@ mod merge;
 pub mod messages;
 mod opening;
 mod order;
+mod pack;
 pub mod progress;
 mod prompt;
 pub mod record;

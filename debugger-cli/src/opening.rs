@@ -15,7 +15,7 @@ use std::sync::atomic::AtomicBool;
 
 #[derive(Clone, Debug, Args)]
 pub struct Opening {
-    #[arg(help = replay::TRACE_HELP, value_hint = ValueHint::DirPath)]
+    #[arg(help = replay::TRACE_HELP, value_hint = ValueHint::AnyPath)]
     pub trace: Option<PathBuf>,
     /// The process to debug [default: the one whose end led to the command's failure]
     #[arg(short, long, value_name = "PID")]
@@ -38,7 +38,7 @@ pub enum At {
     Failure,
 }
 
-fn parse_rule(text: &str) -> Result<(PathBuf, PathBuf), String> {
+pub fn parse_rule(text: &str) -> Result<(PathBuf, PathBuf), String> {
     match text.split_once('=') {
         Some((old, new)) if !old.is_empty() && !new.is_empty() => Ok((old.into(), new.into())),
         _ => Err("give two folders, as in /home/runner/work/app=.".into()),
@@ -124,7 +124,7 @@ impl Opening {
     }
 
     pub fn source_map(&self) -> SourceMap {
-        SourceMap { rules: self.source_map.clone() }
+        SourceMap::new(self.source_map.clone())
     }
 
     /// The stop says how it came to where it stands.

@@ -1,6 +1,7 @@
 //! `replay rm`.
 
 use crate::messages;
+use crate::pack::reading::{self as packed, is_packed};
 use crate::status::{Failure, Status};
 use retake_trace_format::is_trace;
 use std::fs;
@@ -25,6 +26,9 @@ fn remove_one(path: &Path) -> Result<(), (Status, String)> {
     match fs::symlink_metadata(&path) {
         Err(_) => refuse("there is no such trace; `replay ls` lists the stored ones"),
         Ok(metadata) if metadata.is_symlink() => refuse("it is a link; name the trace itself"),
+        Ok(_) if is_packed(&path) => {
+            packed::remove(&path).map_err(|it| (Status::Failed, it.to_string()))
+        }
         Ok(_) if !is_trace(&path) => refuse("it is not a trace"),
         // The kernel removes no folder by the name `.` or `..`.
         Ok(_) => (path.canonicalize().and_then(fs::remove_dir_all))

@@ -1,10 +1,11 @@
 //! The command line of `replay`.
 
 use crate::status::{Failure, Status};
-use crate::{events, gdb, info, list, order, prompt, remove, report, run, store, text};
+use crate::{events, gdb, info, list, order, pack, prompt, remove, report, run, store, text};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 use retake_trace_format::Trace;
+use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -45,6 +46,9 @@ struct Cli {
     command: Option<Command>,
     #[command(flatten)]
     debugger: prompt::Options,
+    /// The age or SSH key that decrypts packed traces [default: $RETAKE_IDENTITY]
+    #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    identity: Option<PathBuf>,
 }
 
 #[derive(Debug, Subcommand)]
@@ -74,12 +78,16 @@ Examples:
     #[command(after_help = "\
 Examples:
   replay info
-  replay info --json crash.trace | jq '.processes[].pid'")]
+  replay info --json crash.trace | jq '.processes[].pid'
+  replay info --inputs crash.trace    See what sharing it would give away")]
     Info {
+        /// List the environment variables, files and peers whose data the trace holds
+        #[arg(long)]
+        inputs: bool,
         /// Print one JSON object
         #[arg(long)]
         json: bool,
-        #[arg(help = TRACE_HELP, value_hint = ValueHint::DirPath)]
+        #[arg(help = TRACE_HELP, value_hint = ValueHint::AnyPath)]
         trace: Option<PathBuf>,
     },
 
@@ -107,6 +115,13 @@ Examples:
   replay order --from 310 --to 320 --dot | dot -Tsvg > order.svg")]
     Order(order::Options),
 
+    /// Write a trace as one compressed file, with its debug files; every command opens that
+    #[command(after_help = "\
+Examples:
+  replay pack crash.trace --sources                   Write crash.trace.retake
+  replay pack traces/ -o upload --encrypt-to age1...  Pack each trace in a folder")]
+    Pack(pack::Options),
+
     /// List traces, oldest first
     #[command(after_help = "\
 Examples:
@@ -117,7 +132,7 @@ Examples:
         #[arg(long)]
         json: bool,
         /// A folder of traces [default: the store]
-        #[arg(value_hint = ValueHint::DirPath)]
+        #[arg(value_hint = ValueHint::AnyPath)]
         folder: Option<PathBuf>,
     },
 
@@ -132,7 +147,7 @@ Examples:
         all: bool,
         /// A trace's path, or the name of a stored trace
         #[arg(value_name = "TRACE", required_unless_present = "all")]
-        #[arg(value_hint = ValueHint::DirPath)]
+        #[arg(value_hint = ValueHint::AnyPath)]
         traces: Vec<PathBuf>,
     },
 
@@ -146,7 +161,7 @@ Examples:
 
 #[derive(Clone, Debug, Default, Args)]
 pub struct RunOptions {
-    #[arg(help = TRACE_HELP, value_hint = ValueHint::DirPath)]
+    #[arg(help = TRACE_HELP, value_hint = ValueHint::AnyPath)]
     pub trace: Option<PathBuf>,
     /// Replay only these processes
     #[arg(short, long = "process", value_name = "PID", value_delimiter = ',')]
@@ -155,6 +170,7 @@ pub struct RunOptions {
 
 pub fn main() -> ExitCode {
     let mut arguments: Vec<_> = std::env::args_os().collect();
+    put_command_before_identity(&mut arguments);
     if let Some(command) = Cli::command().find_subcommand("gdb")
         && arguments.get(1).is_some_and(|name| name == "gdb")
     {
@@ -163,6 +179,9 @@ pub fn main() -> ExitCode {
     prompt::accept_gdb_spelling(&mut arguments);
     let matches = Cli::command().get_matches_from(arguments);
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if let Some(file) = cli.identity {
+        pack::keys::choose_identity(file);
+    }
     let Some(command) = cli.command else {
         let outcome = refuse_mistyped_command(cli.debugger.opening.trace.as_deref());
         let outcome = outcome.and_then(|()| prompt::run(&cli.debugger, &matches));
@@ -172,12 +191,14 @@ pub fn main() -> ExitCode {
         Command::Gdb(options) => return gdb::launch::run(&options).unwrap_or_else(Failure::report),
         Command::Serve(options) => gdb::serve(&options),
         Command::Run(options) => return run::run(&options),
-        Command::Info { json, trace } => {
-            print(|out| info::print(&store::open(trace.as_deref())?, json, out))
+        Command::Info { inputs, json, trace } => {
+            let show = if inputs { info::inputs::print } else { info::print };
+            print(|out| show(&store::open(trace.as_deref())?, json, out))
         }
         Command::Report(options) => {
             print(|out| report::print(&options, &cli.debugger.opening, out))
         }
+        Command::Pack(options) => pack::run(&options),
         Command::Events(options) => print(|out| events::print(&options, out)),
         Command::Order(options) => print(|out| order::print(&options, out)),
         Command::Ls { json, folder } => print(|out| list::print(folder.as_deref(), json, out)),
@@ -193,6 +214,18 @@ pub fn main() -> ExitCode {
         }),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+/// After any option, clap would take a command's name for a trace.
+fn put_command_before_identity(arguments: &mut [OsString]) {
+    let place = match arguments.get(1).map(|it| it.as_encoded_bytes()) {
+        Some(b"--identity") => 3,
+        Some(option) if option.starts_with(b"--identity=") => 2,
+        _ => return,
+    };
+    if arguments.get(place).is_some_and(|name| Cli::command().find_subcommand(name).is_some()) {
+        arguments[1..=place].rotate_right(1);
+    }
 }
 
 /// A word that is no command is taken for a trace.

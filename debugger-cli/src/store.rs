@@ -1,8 +1,10 @@
 //! The folder in which traces are kept when the user names no other place.
 
+use crate::pack::reading::{self as packed, is_packed};
 use crate::status::{Failure, Status};
 use anyhow::{Context, Result};
-use retake_trace_format::{Trace, is_trace};
+use retake_trace_format::index::Header;
+use retake_trace_format::{Trace, TraceError, is_trace};
 use std::ffi::OsStr;
 use std::fs;
 use std::hash::{BuildHasher, RandomState};
@@ -52,14 +54,14 @@ pub fn fresh_name(program: &OsStr) -> String {
     format!("{stem}-{time}-{tag}")
 }
 
-/// The traces directly in `folder`, damaged ones too, oldest first.
+/// The traces directly in `folder`, packed and damaged ones too, oldest first.
 pub fn traces_in(folder: &Path) -> Result<Vec<PathBuf>, Failure> {
     let paths = fs::read_dir(folder)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>());
     let mut paths = paths.map_err(|error| {
         Failure::new(Status::BadTrace, format_args!("cannot list {}: {error}", folder.display()))
     })?;
-    paths.retain(|path| is_trace(path));
+    paths.retain(|path| is_trace(path) || is_packed(path));
     paths.sort_by_cached_key(|path| (started(path), path.clone()));
     Ok(paths)
 }
@@ -73,7 +75,7 @@ pub fn traces() -> Result<Vec<PathBuf>, Failure> {
 /// A trace with a damaged header still has its turn as the latest. Passing over it would
 /// silently replay another.
 fn started(trace: &Path) -> u64 {
-    match Trace::read_header(trace) {
+    match read_header(trace) {
         Ok(header) => header.started,
         Err(_) => fs::metadata(trace).and_then(|it| it.modified()).map_or(0, nanoseconds),
     }
@@ -90,14 +92,17 @@ fn folder_to_read() -> Result<PathBuf, Failure> {
 /// What the user means by TRACE: a path, else the name of a stored trace.
 pub fn resolve(given: &Path) -> PathBuf {
     let is_name = given.file_name() == Some(given.as_os_str());
-    let stored = folder().ok().filter(|_| is_name && !is_trace(given)).map(|it| it.join(given));
+    let stored = folder()
+        .ok()
+        .filter(|_| is_name && !is_trace(given) && !is_packed(given))
+        .map(|it| it.join(given));
     stored.filter(|path| path.exists()).unwrap_or_else(|| given.into())
 }
 
 /// Opens the trace that the user named, or else the latest in the store.
 pub fn open(given: Option<&Path>) -> Result<Trace, Failure> {
     if let Some(given) = given {
-        return Ok(Trace::open(&resolve(given))?);
+        return Ok(open_path(&resolve(given))?);
     }
     let Some(latest) = traces()?.pop() else {
         let message = format!(
@@ -106,7 +111,17 @@ pub fn open(given: Option<&Path>) -> Result<Trace, Failure> {
         );
         return Err(Failure::new(Status::BadTrace, message));
     };
-    Ok(Trace::open(&latest)?)
+    Ok(open_path(&latest)?)
+}
+
+/// Opens a trace's folder or a packed file.
+pub fn open_path(path: &Path) -> Result<Trace, TraceError> {
+    if packed::may_be_packed(path) { packed::open(path) } else { Trace::open(path) }
+}
+
+/// Reads the header alone, from a trace's folder or a packed file.
+pub fn read_header(path: &Path) -> Result<Header, TraceError> {
+    if path.is_file() { packed::read_header(path) } else { Trace::read_header(path) }
 }
 
 /// Whether `path` holds today what the trace stored as `file`.

@@ -117,6 +117,7 @@ fn info_keeps_its_json_fields() {
              "threads": [{"tid": 11}]},
         ],
         "files": [{"path": "/bin/sh", "offset": 0, "bytes": 4, "blake3": null}],
+        "attachments": [],
         "notices": [{"kind": "unknown-syscall", "pid": 11, "message": "bell\x07"}],
     });
     assert_eq!(info, expected);

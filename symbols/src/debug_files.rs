@@ -4,11 +4,12 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use crate::bytes::string_at;
+use crate::companions::{Companion, Role};
 use crate::elf::Elf;
 use crate::sources::SourceMap;
 use crate::text::{Warnings, as_path, shown};
 
-pub const SYSTEM_FOLDER: &str = "/usr/lib/debug";
+const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 
 pub struct DebugFile {
     pub path: PathBuf,
@@ -59,6 +60,7 @@ pub fn separate(elf: &Elf, path: &Path, map: &SourceMap, warnings: &Warnings) ->
         let below_root = folder.strip_prefix("/").unwrap_or(folder);
         paths.extend(debug_folders().iter().map(|root| root.join(below_root).join(name)));
     }
+    let paths = map.copies.before(Role::Separate, &separate_key(elf), paths);
     let mut stale = None;
     // A link may have the program's own name, so the program can be among these.
     for file in open_all(paths).filter(|file| file.elf.has_debug_information()) {
@@ -86,6 +88,23 @@ pub fn separate(elf: &Elf, path: &Path, map: &SourceMap, warnings: &Warnings) ->
     None
 }
 
+fn separate_key(elf: &Elf) -> Vec<u8> {
+    let checksum = || Some(debug_link(elf)?.1.to_le_bytes().into());
+    elf.build_id().map(Vec::from).or_else(checksum).unwrap_or_default()
+}
+
+/// Whether `file`, which was stripped from `elf`, is the distribution's or a copy of that.
+pub fn is_from_system(elf: &Elf, file: &DebugFile, map: &SourceMap) -> bool {
+    map.copies.original(Role::Separate, &separate_key(elf), &file.path).starts_with(SYSTEM_FOLDER)
+}
+
+/// Describes `file`, which was stripped from `elf`. `path` is that of `elf`.
+pub fn separate_companion(elf: &Elf, path: &Path, file: &DebugFile) -> Companion {
+    let link = debug_link(elf).filter(|_| !file.path.starts_with(SYSTEM_FOLDER));
+    let named = link.map_or(file.path.clone(), |(name, _)| path.with_file_name(name));
+    Companion { role: Role::Separate, key: separate_key(elf), named, found: file.path.clone() }
+}
+
 fn debug_link(elf: &Elf) -> Option<(PathBuf, u32)> {
     let link = elf.stored(elf.section(".gnu_debuglink")?)?;
     let name = string_at(&link, 0);
@@ -94,16 +113,22 @@ fn debug_link(elf: &Elf) -> Option<(PathBuf, u32)> {
 }
 
 /// The file into which dwz moved what several programs share. `path` is that of `elf`.
-pub fn supplementary(elf: &Elf, path: &Path, map: &SourceMap) -> Result<Option<Elf>, PathBuf> {
+pub fn supplementary(
+    elf: &Elf,
+    path: &Path,
+    map: &SourceMap,
+) -> Result<Option<(Elf, Companion)>, PathBuf> {
     let Some((name, id)) = supplementary_link(elf) else { return Ok(None) };
     // A relative name starts from the real file, and build id folders hold symbolic links.
     let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let mut paths = places(&real.with_file_name("").join(&name), path, map);
+    let named = real.with_file_name("").join(&name);
+    let mut paths = map.copies.before(Role::Supplementary, &id, places(&named, path, map));
     paths.extend(by_build_id(&id));
     let is_match = |elf: &Elf| {
         elf.build_id() == Some(&id) || supplementary_link(elf).is_some_and(|(_, own)| own == id)
     };
-    open_all(paths).map(|file| file.elf).find(is_match).map(Some).ok_or(name)
+    let file = open_all(paths).find(|file| is_match(&file.elf)).ok_or(name)?;
+    Ok(Some((file.elf, Companion { role: Role::Supplementary, key: id, named, found: file.path })))
 }
 
 /// A name and an identity, in the GNU form or that of DWARF 5.

@@ -5,6 +5,7 @@
 //! the damaged part. Addresses are run-time addresses unless they are called file addresses.
 
 mod bytes;
+mod companions;
 mod debug_files;
 mod disassembly;
 mod dwarf;
@@ -25,6 +26,7 @@ mod text;
 mod unwind;
 
 pub use bytes::Reader;
+pub use companions::{Companion, Copies, Role};
 pub use disassembly::{Instruction, Syntax, disassemble};
 pub use dwarf::{Category, Die, Language, Line, SourceFile};
 pub use function::{Function, Row, Site, Statement};
@@ -32,7 +34,7 @@ pub use gimli;
 pub use module::{Error, Module};
 pub use program::{Loaded, Program};
 pub use scope::Scope;
-pub use sources::{SourceMap, SourceText, Sources};
+pub use sources::{FoundSource, SourceMap, SourceText, Sources};
 pub use symbols::Symbol;
 pub use text::printable;
 pub use unwind::{CfaRule, Frame};

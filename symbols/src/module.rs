@@ -1,15 +1,16 @@
 //! One ELF file and its debug information.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use retake_trace_format::Range;
 
+use crate::companions::Companion;
 use crate::debug_files::{self, DebugFile};
-use crate::dwarf::{DebugInfo, Index};
+use crate::dwarf::{DebugInfo, Index, SourceFile};
 use crate::elf::Elf;
 use crate::function::{Function, Lines};
 use crate::scope::Scope;
@@ -76,7 +77,21 @@ impl Module {
 
     /// Whether its debug information is a separate file from the distribution.
     pub fn has_system_debug_file(&self) -> bool {
-        self.separate().is_some_and(|file| file.path.starts_with(debug_files::SYSTEM_FOLDER))
+        self.separate().is_some_and(|file| debug_files::is_from_system(&self.elf, file, &self.map))
+    }
+
+    /// The separate, split and shared files that hold its debug information.
+    pub fn companions(&self) -> Vec<Companion> {
+        let describe = |file| debug_files::separate_companion(&self.elf, &self.path, file);
+        let others = self.info().map(|info| info.companions()).unwrap_or_default();
+        self.separate().map(describe).into_iter().chain(others).collect()
+    }
+
+    /// Every file that its line tables name.
+    pub fn source_files(&self) -> HashSet<Rc<SourceFile>> {
+        let Some(info) = self.info() else { return HashSet::new() };
+        let files = info.compilation_units().flat_map(|unit| info.files(&unit, |_| true));
+        files.map(|(_, file)| file).collect()
     }
 
     fn separate(&self) -> Option<&DebugFile> {

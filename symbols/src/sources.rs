@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::rc::Rc;
@@ -11,6 +12,7 @@ use std::{env, fs};
 use md5::{Digest, Md5};
 
 use crate::bytes::open_regular;
+use crate::companions::{Copies, Role};
 use crate::dwarf::SourceFile;
 use crate::text::{Warnings, as_path, printable, shown};
 
@@ -22,9 +24,15 @@ const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 pub struct SourceMap {
     /// Old and new prefixes, which match by whole components.
     pub rules: Vec<(PathBuf, PathBuf)>,
+    /// These come before whatever is at a recorded path.
+    pub copies: Copies,
 }
 
 impl SourceMap {
+    pub fn new(rules: Vec<(PathBuf, PathBuf)>) -> Self {
+        Self { rules, copies: Copies::default() }
+    }
+
     /// What each rule that applies makes of `path`, and then the path itself.
     pub fn candidates(&self, path: &Path) -> Vec<PathBuf> {
         let mapped = self.rules.iter().filter_map(|(old, new)| {
@@ -41,6 +49,13 @@ pub struct SourceText {
     pub path: PathBuf,
     /// With no line ends, and no control characters but tabs.
     pub lines: Vec<String>,
+}
+
+pub struct FoundSource {
+    pub path: PathBuf,
+    pub bytes: Vec<u8>,
+    /// It does not have the hash that the compiler noted.
+    pub has_changed: bool,
 }
 
 pub struct Sources {
@@ -68,7 +83,30 @@ impl Sources {
     }
 
     fn load(&self, file: &SourceFile) -> Result<SourceText, String> {
+        let FoundSource { mut path, bytes, has_changed } = self.find(file)?;
+        if self.copy_of(file).as_ref() == Some(&path) {
+            path.clone_from(&file.path);
+        }
+        if has_changed {
+            let message = format!(
+                "{} differs from the source that was compiled, so lines may be off; \
+                 check out that version, or use --source-map OLD=NEW",
+                shown(&path)
+            );
+            self.warnings.add(&shown(&path), message);
+        }
+        Ok(SourceText { lines: lines_of(&bytes), path })
+    }
+
+    fn copy_of(&self, file: &SourceFile) -> Option<PathBuf> {
+        self.map.copies.find(Role::Source, file.path.as_os_str().as_bytes())
+    }
+
+    /// Reads the file anew. The error gives a cause and a remedy.
+    pub fn find(&self, file: &SourceFile) -> Result<FoundSource, String> {
         let mut paths = self.map.candidates(&file.path);
+        // After what the user's rules give, and before the recorded path.
+        paths.splice(paths.len() - 1..paths.len() - 1, self.copy_of(file));
         paths.extend(self.map.candidates(&file.plain_path()));
         let in_library = rust_library_path(&file.path);
         let in_toolchain = std::iter::once_with(|| {
@@ -81,7 +119,7 @@ impl Sources {
         for path in paths.into_iter().chain(in_toolchain.flatten()) {
             match read(&path) {
                 Ok(bytes) if file.md5.is_none_or(|md5| has_hash(&bytes, md5)) => {
-                    return Ok(SourceText { lines: lines_of(&bytes), path });
+                    return Ok(FoundSource { path, bytes, has_changed: false });
                 }
                 Ok(bytes) => _ = changed.get_or_insert((path, bytes)),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
@@ -89,13 +127,7 @@ impl Sources {
             }
         }
         if let Some((path, bytes)) = changed {
-            let message = format!(
-                "{} differs from the source that was compiled, so lines may be off; \
-                 check out that version, or use --source-map OLD=NEW",
-                shown(&path)
-            );
-            self.warnings.add(&shown(&path), message);
-            return Ok(SourceText { lines: lines_of(&bytes), path });
+            return Ok(FoundSource { path, bytes, has_changed: true });
         }
         let remedy = match in_library {
             Some(_) => "run `rustup component add rust-src` for the toolchain that built it",

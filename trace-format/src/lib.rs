@@ -18,8 +18,8 @@ pub mod index;
 
 #[cfg(feature = "std")]
 pub use folder::{
-    MAX_CHUNK, OrderSize, Process, Schedule, SizeLimit, Sizes, SnapshotCache, Trace, TraceError,
-    TraceWriter, is_trace,
+    Attachment, MAX_CHUNK, OrderSize, Part, Process, Schedule, SizeLimit, Sizes, SnapshotCache,
+    Trace, TraceError, TraceWriter, is_confined, is_trace,
 };
 pub use ids::{FileId, Position, SpaceId, Stamp, TaskId};
 pub use record::{Protection, Range};

@@ -64,6 +64,10 @@ impl Sysroot {
         };
         fs::create_dir_all(link.parent().unwrap_or(&self.0))?;
         let _ = fs::remove_file(&link);
+        if super::attachments::has_debug_files(trace, &file.path) {
+            let snapshot = trace.snapshot_path(file);
+            return fs::hard_link(&snapshot, &link).or_else(|_| fs::copy(snapshot, link).map(drop));
+        }
         symlink(target, link)
     }
 }

@@ -4,6 +4,7 @@
 //! is its child. It stays in the terminal's process group, where Ctrl-C reaches it even while gdb
 //! sends no interrupt, as during a `monitor` command.
 
+use super::attachments;
 use super::files::Sysroot;
 use super::monitor::Hook;
 use super::server::Server;
@@ -63,7 +64,7 @@ pub struct Options {
 pub fn separate_arguments(command: &clap::Command, arguments: &mut Vec<OsString>) {
     let is_ours = |word: &str| {
         let name = word.split('=').next().unwrap_or(word);
-        matches!(name, "-h" | "--help")
+        matches!(name, "-h" | "--help" | "--identity")
             || name.strip_prefix("-p").is_some_and(|pid| pid.parse::<u32>().is_ok())
             || command.get_arguments().any(|it| {
                 it.get_long().is_some_and(|long| name == format!("--{long}"))
@@ -78,7 +79,7 @@ pub fn separate_arguments(command: &clap::Command, arguments: &mut Vec<OsString>
 }
 
 /// As one argument of a gdb command.
-fn quoted(path: &Path) -> String {
+pub(super) fn quoted(path: &Path) -> String {
     format!("\"{}\"", path.to_string_lossy().replace('\\', "\\\\").replace('"', "\\\""))
 }
 
@@ -114,6 +115,7 @@ pub fn run(options: &Options) -> Result<ExitCode, Failure> {
     for (old, new) in &options.opening.source_map {
         gdb.arg("-iex").arg(format!("set substitute-path {} {}", quoted(old), quoted(new)));
     }
+    gdb.arg("-ix").arg(folder.join("attachments"));
     gdb.arg("-ex").arg(joined("target extended-remote ", "socket"));
     if !executable.is_empty() {
         gdb.arg("--se").arg(executable);
@@ -150,6 +152,9 @@ fn serve(opening: &Opening, mut to_parent: PipeWriter) -> Result<(), Failure> {
     let hook = Hook(folder.path().join("moved"));
     fs::write(folder.path().join("commands"), hook.definition() + SCRIPT)
         .map_err(&cannot_prepare)?;
+    let sources = folder.path().join("sources");
+    let commands = attachments::lay_out(&trace, &sysroot, &sources, &opening.source_map);
+    fs::write(folder.path().join("attachments"), commands).map_err(&cannot_prepare)?;
     let listener = UnixListener::bind(folder.path().join("socket")).map_err(&cannot_prepare)?;
     let news = [folder.path(), &executable].map(|path| path.as_os_str().as_bytes()).join(&0);
     to_parent.write_all(&news).map_err(&cannot_prepare)?;

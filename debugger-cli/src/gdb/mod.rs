@@ -1,5 +1,6 @@
 //! `replay serve`: gdb's remote protocol.
 
+mod attachments;
 mod bytecode;
 mod files;
 pub mod launch;

@@ -16,6 +16,7 @@ pub struct Info {
     order: Order,
     processes: Vec<Process>,
     files: Vec<File>,
+    attachments: Vec<Attachment>,
     notices: Vec<Notice>,
 }
 
@@ -98,6 +99,14 @@ struct File {
 }
 
 #[derive(Serialize)]
+struct Attachment {
+    kind: String,
+    path: String,
+    bytes: u64,
+    blake3: String,
+}
+
+#[derive(Serialize)]
 pub struct Notice {
     kind: String,
     pid: Option<u32>,
@@ -107,8 +116,14 @@ pub struct Notice {
 impl Info {
     pub fn of(trace: &Trace, order: Option<OrderSize>) -> Self {
         let model = trace.header().processor;
+        let attachment = |attachment: &retake_trace_format::Attachment| Attachment {
+            kind: attachment.kind.clone(),
+            path: string(&attachment.path),
+            bytes: attachment.length,
+            blake3: attachment.hash.to_string(),
+        };
         Self {
-            path: absolute(trace.folder()),
+            path: absolute(trace.path()),
             summary: Summary::of(trace),
             processor: Processor {
                 vendor: string(&model.vendor),
@@ -123,6 +138,7 @@ impl Info {
             },
             processes: trace.processes().iter().map(|it| Process::of(trace, it)).collect(),
             files: files(trace),
+            attachments: trace.attachments().iter().map(attachment).collect(),
             notices: trace.notices().iter().map(Notice::from).collect(),
         }
     }

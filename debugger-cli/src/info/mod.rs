@@ -1,10 +1,12 @@
 //! `replay info`. Only the size of the order needs the logs, and the rest is shown without them.
 
+pub mod inputs;
 pub mod json;
 
 use crate::progress::Progress;
 use crate::status::Failure;
 use crate::{describe, messages, text};
+use retake_debugger::source::symbols::Role;
 use retake_trace_format::index::{Birth, Ending, Origin, Task};
 use retake_trace_format::{OrderSize, Process, Trace};
 use std::io::{self, Write};
@@ -87,7 +89,7 @@ fn threads(trace: &Trace, process: &Process) -> Vec<u32> {
 fn print_facts(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     let (header, sizes) = (trace.header(), trace.sizes());
     let mut fact = |name: &str, value: &str| writeln!(out, "{:11}{value}", format!("{name}:"));
-    fact("Trace", &text::escaped(trace.folder().as_os_str().as_bytes()))?;
+    fact("Trace", &text::escaped(trace.path().as_os_str().as_bytes()))?;
     fact("Command", &text::command_line(&header.command))?;
     fact("Folder", &text::escaped(&header.working_folder))?;
     for (key, value) in &header.labels {
@@ -105,10 +107,26 @@ fn print_facts(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     let [total, logs, snapshots, index] =
         [sizes.total(), sizes.logs, sizes.snapshots, sizes.index].map(text::size);
     fact("Size", &format!("{total} (logs {logs}, mapped files {snapshots}, index {index})"))?;
+    if !trace.attachments().is_empty() {
+        fact("Attached", &attached(trace))?;
+    }
     let tie = if trace.is_tied_to_processor() { " (the trace is tied to it)" } else { "" };
     fact("Processor", &format!("{}{tie}", header.processor))?;
     let needed = trace.needed_features();
     fact("Needs", &if needed.is_empty() { "plain x86-64".into() } else { needed.to_string() })
+}
+
+/// Such as `1 debug file, 12 sources (1.4 MB)`.
+fn attached(trace: &Trace) -> String {
+    let all = trace.attachments();
+    let sources = all.iter().filter(|it| it.kind == Role::Source.name()).count();
+    let counted = |count, what| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
+    let size = text::size(all.iter().map(|it| it.length).fold(0, u64::saturating_add));
+    format!(
+        "{}, {} ({size})",
+        counted(all.len() - sources, "debug file"),
+        counted(sources, "source")
+    )
 }
 
 fn print_tree(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {

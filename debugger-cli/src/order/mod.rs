@@ -21,7 +21,7 @@ const MOST_DRAWN: u64 = 100_000;
 
 #[derive(Debug, Args)]
 pub struct Options {
-    #[arg(help = TRACE_HELP, value_hint = ValueHint::DirPath)]
+    #[arg(help = TRACE_HELP, value_hint = ValueHint::AnyPath)]
     trace: Option<PathBuf>,
     /// Only these processes
     #[arg(short, long = "process", value_name = "PID", value_delimiter = ',')]

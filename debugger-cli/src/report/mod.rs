@@ -83,7 +83,7 @@ fn traces(target: Option<&Path>) -> Result<Vec<PathBuf>, Failure> {
     let Some(target) = target else {
         return match store::traces()?.pop() {
             Some(latest) => Ok(vec![latest]),
-            None => store::open(None).map(|trace| vec![trace.folder().into()]),
+            None => store::open(None).map(|trace| vec![trace.path().into()]),
         };
     };
     let path = store::resolve(target);

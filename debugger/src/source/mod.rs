@@ -44,6 +44,7 @@ pub use failures::{Failure, FailureKind, MAX_FAILURES};
 pub use inspection::{Effort, Recovery, Shown};
 pub use locations::Location;
 pub use merged_tails::SharedCode;
+pub use modules::with_attachments;
 pub use motions::{Command, Report};
 pub use ranking::Relevance;
 pub use retake_symbols as symbols;
@@ -137,6 +138,7 @@ fn failed<T>(problem: impl Into<String>) -> Result<T, Error> {
 impl<'a> Session<'a> {
     /// `stop` is how `debugger` came to where it stands.
     pub fn new(debugger: Debugger<'a>, stop: &Stop, map: Rc<SourceMap>) -> Self {
+        let map = Rc::new(with_attachments(&map, debugger.trace()));
         Self {
             debugger,
             sources: Sources::new(Rc::clone(&map)),

@@ -2,7 +2,7 @@
 
 use super::Session;
 use crate::{Error, Image};
-use retake_symbols::{Loaded, Module, Program, SourceMap};
+use retake_symbols::{Loaded, Module, Program, Role, SourceMap};
 use retake_trace_format::index::Hash;
 use retake_trace_format::{Range, Trace};
 use std::collections::HashMap;
@@ -10,6 +10,18 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::Rc;
+
+/// `map`, with the debug files and sources that travel with `trace`.
+pub fn with_attachments(map: &SourceMap, trace: &Trace) -> SourceMap {
+    let mut map = map.clone();
+    for attachment in trace.attachments() {
+        if let Some(role) = Role::named(&attachment.kind) {
+            let named = OsStr::from_bytes(&attachment.path).into();
+            map.copies.add(role, &attachment.key, named, trace.attachment_path(attachment));
+        }
+    }
+    map
+}
 
 pub struct Modules {
     map: Rc<SourceMap>,

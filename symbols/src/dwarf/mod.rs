@@ -24,6 +24,7 @@ pub use self::lines::{Line, LineRow, SourceFile};
 use self::unit::Container;
 pub use self::unit::Unit;
 use crate::bytes::{self, Reader};
+use crate::companions::Companion;
 use crate::debug_files;
 use crate::elf::Elf;
 use crate::sources::SourceMap;
@@ -70,6 +71,8 @@ pub struct DebugInfo {
     supplementary: Option<Rc<Container>>,
     units: RefCell<HashMap<UnitKey, Option<Rc<Unit>>>>,
     split: split::Cache,
+    /// The other files that have been read so far.
+    companions: RefCell<Vec<Companion>>,
     /// Units by address according to `.debug_aranges`, and which units that lists.
     listed: OnceCell<(RangeMap<usize>, HashSet<usize>)>,
     unlisted: OnceCell<RangeMap<usize>>,
@@ -97,6 +100,7 @@ impl DebugInfo {
             warnings.add("supplementary", message);
             None
         });
+        let (shared, companion) = shared.unzip();
         let supplementary = shared.map(|shared| Container::new(load(&shared)));
         dwarf.sup = supplementary.as_ref().map(|container| container.dwarf.clone());
         let info = Self {
@@ -108,6 +112,7 @@ impl DebugInfo {
             supplementary,
             units: RefCell::default(),
             split: split::Cache::default(),
+            companions: RefCell::new(Vec::from_iter(companion)),
             listed: OnceCell::new(),
             unlisted: OnceCell::new(),
             files: RefCell::default(),
@@ -117,6 +122,14 @@ impl DebugInfo {
             info.report(error);
         }
         info
+    }
+
+    /// Every other file that it takes debug information from.
+    pub fn companions(&self) -> Vec<Companion> {
+        for unit in self.compilation_units() {
+            self.split_unit(&unit);
+        }
+        self.companions.borrow().clone()
     }
 
     fn report(&self, why: impl Display) {

@@ -2,7 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use gimli::{DebugTypeSignature, DwarfPackage, DwoId};
@@ -10,7 +10,8 @@ use gimli::{DebugTypeSignature, DwarfPackage, DwoId};
 use super::unit::{Container, Unit};
 use super::{DebugInfo, load_section, load_sections};
 use crate::bytes::{self, Reader};
-use crate::debug_files::{open_all, places};
+use crate::companions::{Companion, Role};
+use crate::debug_files::{DebugFile, open_all, places};
 use crate::text::{as_path, shown};
 
 #[derive(Default)]
@@ -33,11 +34,32 @@ impl DebugInfo {
     fn package(&self) -> Option<&DwarfPackage<Reader>> {
         let load = || {
             let path = self.path.with_added_extension("dwp");
-            let file = open_all(places(&path, &self.path, &self.map)).next()?;
+            let id = self.compilation_units().find_map(|unit| unit.inner.dwo_id)?;
+            let file = self.split_files(Role::Package, id, &path).next()?;
             let section = |id| Ok(load_section(&file.elf, id, true, &|why| self.report(why)));
-            self.checked(DwarfPackage::load(section, bytes::empty()))
+            let package = self.checked(DwarfPackage::load(section, bytes::empty()))?;
+            let mut ids = self.compilation_units().filter_map(|unit| unit.inner.dwo_id);
+            if ids.any(|id| package.cu_index.find(id.0).is_some()) {
+                self.note_use(Role::Package, id, path, file.path);
+            }
+            Some(package)
         };
         self.split.package.get_or_init(load).as_ref()
+    }
+
+    fn split_files(
+        &self,
+        role: Role,
+        id: DwoId,
+        path: &Path,
+    ) -> impl Iterator<Item = DebugFile> + use<> {
+        let places = places(path, &self.path, &self.map);
+        open_all(self.map.copies.before(role, &id.0.to_le_bytes(), places))
+    }
+
+    fn note_use(&self, role: Role, id: DwoId, named: PathBuf, found: PathBuf) {
+        let key = id.0.to_le_bytes().into();
+        self.companions.borrow_mut().push(Companion { role, key, named, found });
     }
 
     fn packaged_unit(&self, skeleton: &Rc<Unit>, id: DwoId) -> Option<Rc<Unit>> {
@@ -51,11 +73,12 @@ impl DebugInfo {
         let folder = skeleton.inner.comp_dir.as_ref().map(|it| as_path(it).to_owned());
         let path: PathBuf = folder.unwrap_or_default().join(as_path(&name));
         let mut problem = "was not found";
-        for file in open_all(places(&path, &self.path, &self.map)) {
+        for file in self.split_files(Role::Split, id, &path) {
             let mut dwarf = load_sections(&file.elf, true, &|why| self.report(why));
             dwarf.make_dwo(&self.main.dwarf);
             let unit = self.unit_for(skeleton, &Container::new(dwarf));
             if unit.as_ref().is_some_and(|unit| unit.inner.dwo_id == Some(id)) {
+                self.note_use(Role::Split, id, path, file.path);
                 return unit;
             }
             problem = "is from another build";

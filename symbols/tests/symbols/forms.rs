@@ -98,7 +98,7 @@ fn a_missing_dwo_leaves_lines_and_is_found_by_the_map() {
     assert_eq!(site.statement.unwrap().line.file.name, "names.cpp");
     assert!(matches!(&warnings(&program)[..], [only] if only.contains(".dwo")));
     let rules = vec![(fixture.path(""), fixture.path("moved"))];
-    assert_described(&fixture, &fixture.open_with(SourceMap { rules }));
+    assert_described(&fixture, &fixture.open_with(SourceMap::new(rules)));
 }
 
 #[test]

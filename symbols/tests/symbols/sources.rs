@@ -29,7 +29,7 @@ fn the_map_matches_whole_components() {
     fs::write(folder.path().join("a.c"), "text").unwrap();
     let rules =
         vec![("/old/pro".into(), "/none".into()), ("/old/pro/".into(), folder.path().into())];
-    let sources = Sources::new(Rc::new(SourceMap { rules }));
+    let sources = Sources::new(Rc::new(SourceMap::new(rules)));
     assert_eq!(sources.text(&file("/old/pro/a.c".as_ref())).unwrap().lines, ["text"]);
     assert_eq!(sources.text(&file("/old/pro/gone/../a.c".as_ref())).unwrap().lines, ["text"]);
     let error = sources.text(&file("/old/proa.c".as_ref())).unwrap_err();

@@ -13,6 +13,7 @@ pub const END: &str = "end";
 pub const PENDING_END: &str = "end.tmp";
 pub const LOGS: &str = "logs";
 pub const FILES: &str = "files";
+pub const ATTACHMENTS: &str = "attachments";
 
 pub fn log_name(space: SpaceId) -> String {
     format!("{LOGS}/{space}.0.log")
@@ -22,10 +23,11 @@ pub fn snapshot_name(hash: Hash) -> String {
     format!("{FILES}/{hash}")
 }
 
-/// Whether `name` stays inside the folder that it is joined to.
+/// Whether a file of a trace may have this name, which stays inside the folder that it is
+/// joined to.
 pub fn is_confined(name: &str) -> bool {
     let leaf = match name.split_once('/') {
-        Some((LOGS | FILES, leaf)) => leaf,
+        Some((LOGS | FILES | ATTACHMENTS, leaf)) => leaf,
         _ => name,
     };
     leaf.starts_with(|first: char| first.is_ascii_alphanumeric())
@@ -59,7 +61,7 @@ pub fn open(path: &Path) -> Result<File, TraceError> {
 
 /// The subfolders may be absent, since archivers drop empty ones, but they may not be links.
 pub fn check_subfolders(folder: &Path) -> Result<(), TraceError> {
-    for path in [LOGS, FILES].map(|name| folder.join(name)) {
+    for path in [LOGS, FILES, ATTACHMENTS].map(|name| folder.join(name)) {
         if fs::symlink_metadata(&path).is_ok_and(|metadata| !metadata.is_dir()) {
             return Err(TraceError::damaged(&path, "it is not a folder"));
         }

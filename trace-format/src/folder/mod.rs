@@ -1,11 +1,13 @@
 //! A trace as a folder of files: writing it, and reading it without trusting it.
 
+mod attachments;
 mod cache;
 mod catalog;
 mod chunk;
 mod error;
 mod layout;
 mod order_size;
+mod parts;
 mod peek;
 mod schedule;
 mod section;
@@ -16,12 +18,14 @@ mod trace;
 mod verify;
 mod writer;
 
+pub use attachments::Attachment;
 pub use cache::SnapshotCache;
 pub use catalog::Process;
 pub use chunk::MAX_CHUNK;
 pub use error::TraceError;
-pub use layout::is_trace;
+pub use layout::{is_confined, is_trace};
 pub use order_size::OrderSize;
+pub use parts::Part;
 pub use schedule::Schedule;
 pub use trace::{Sizes, Trace};
 pub use writer::{SizeLimit, TraceWriter};

@@ -2,17 +2,18 @@
 
 use super::catalog::{self, Catalog, Process};
 use super::section::{Listing, Reader, kind};
-use super::{Schedule, TraceError, layout};
+use super::{Attachment, Schedule, TraceError, attachments, layout};
 use crate::cpu::Features;
 use crate::index::{self, Entry, Hash, Header, Notice, Space, Task};
 use crate::record::Record;
 use crate::{FileId, SpaceId, Stamp, TaskId};
 use std::collections::{BTreeMap, HashMap};
+use std::fmt::Debug;
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-/// A trace whose index is sound and whose files have the right lengths. It holds no descriptor.
+/// A trace whose index is sound and whose files have the right lengths. It holds none of them open.
 #[derive(Debug)]
 pub struct Trace {
     folder: PathBuf,
@@ -22,6 +23,9 @@ pub struct Trace {
     index_length: u64,
     log_lengths: HashMap<SpaceId, u64>,
     pub(super) snapshot_lengths: BTreeMap<Hash, u64>,
+    attachments: Vec<Attachment>,
+    /// The file from which the folder was unpacked, and what keeps the folder in place.
+    packed: Option<(PathBuf, Box<dyn Debug + Send + Sync>)>,
 }
 
 /// The lengths of a trace's files in bytes. Holes and shared links make them take less disk.
@@ -42,6 +46,23 @@ impl Trace {
     /// Checks all but the contents of logs and snapshots, which [`Trace::verify`] does.
     /// A recording that is still running opens as one that was cut short.
     pub fn open(folder: &Path) -> Result<Self, TraceError> {
+        let mut trace = Self::read(folder, check_length)?;
+        trace.attachments = attachments::read_list(folder)?;
+        for attachment in &trace.attachments {
+            check_length(&folder.join(attachment.name()), attachment.length)?;
+        }
+        Ok(trace)
+    }
+
+    /// Describes a trace whose logs and snapshots may be absent, if its closing record is there.
+    pub fn outline(folder: &Path) -> Result<Self, TraceError> {
+        Self::read(folder, |_, _| Ok(()))
+    }
+
+    fn read(
+        folder: &Path,
+        check_length: fn(&Path, u64) -> Result<(), TraceError>,
+    ) -> Result<Self, TraceError> {
         check_folder(folder)?;
         let index_path = folder.join(layout::INDEX);
         // Looked for first, so that a recorder closing the trace meanwhile is not seen as damage.
@@ -88,7 +109,19 @@ impl Trace {
             index_length: length,
             log_lengths,
             snapshot_lengths,
+            attachments: Vec::new(),
+            packed: None,
         })
+    }
+
+    /// Says that the folder is a copy of `file`, which lasts for as long as `keeper` does.
+    pub fn unpacked_from(self, file: &Path, keeper: impl Debug + Send + Sync + 'static) -> Self {
+        Self { packed: Some((file.into(), Box::new(keeper))), ..self }
+    }
+
+    /// What the user knows it by: its packed file, or else its folder.
+    pub fn path(&self) -> &Path {
+        self.packed.as_ref().map_or(&self.folder, |(file, _)| file)
     }
 
     /// Reads the header alone, which is quick however long the recording was.
@@ -182,6 +215,14 @@ impl Trace {
 
     pub fn snapshot_path(&self, file: &index::File) -> PathBuf {
         self.folder.join(layout::snapshot_name(file.hash))
+    }
+
+    pub fn attachments(&self) -> &[Attachment] {
+        &self.attachments
+    }
+
+    pub fn attachment_path(&self, attachment: &Attachment) -> PathBuf {
+        self.folder.join(attachment.name())
     }
 
     pub fn notices(&self) -> &[Notice] {
@@ -294,7 +335,7 @@ fn check_folder(folder: &Path) -> Result<(), TraceError> {
     }
 }
 
-fn read_listing(folder: &Path) -> Result<BTreeMap<String, u64>, TraceError> {
+pub(super) fn read_listing(folder: &Path) -> Result<BTreeMap<String, u64>, TraceError> {
     let (end, pending) = (folder.join(layout::END), folder.join(layout::PENDING_END));
     let mut reader = match Reader::open(&end) {
         Ok(reader) => reader,

@@ -2,17 +2,22 @@
 
 use super::chunk::Log;
 use super::{Trace, TraceError, layout};
+use std::collections::BTreeMap;
 use std::io::Read;
 
 /// Large enough for BLAKE3's widest vectors, and small enough to stay in the processor's cache.
 const READ_SIZE: u64 = 128 << 10;
 
 impl Trace {
-    /// Checks the chunks, without decompressing them, and the snapshots. `progress` is told how
-    /// many bytes are done, and of how many.
+    /// Checks the chunks, without decompressing them, the snapshots and the attachments.
+    /// `progress` is told how many bytes are done, and of how many.
     pub fn verify(&self, progress: &mut dyn FnMut(u64, u64)) -> Result<(), TraceError> {
-        let sizes = self.sizes();
-        let total = sizes.logs.saturating_add(sizes.snapshots);
+        let snapshots = self.snapshot_lengths.iter();
+        let hashed: BTreeMap<_, _> = snapshots
+            .map(|(hash, length)| (layout::snapshot_name(*hash), (hash, length)))
+            .chain(self.attachments().iter().map(|it| (it.name(), (&it.hash, &it.length))))
+            .collect();
+        let total = hashed.values().fold(self.sizes().logs, |sum, it| sum.saturating_add(*it.1));
         let mut done = 0;
         let mut buffer = Vec::new();
 
@@ -29,8 +34,8 @@ impl Trace {
         }
 
         buffer.resize(READ_SIZE as usize, 0);
-        for (hash, length) in &self.snapshot_lengths {
-            let path = self.folder().join(layout::snapshot_name(*hash));
+        for (name, (hash, length)) in hashed {
+            let path = self.folder().join(name);
             let mut file = layout::open(&path)?;
             let mut hasher = blake3::Hasher::new();
             while hasher.count() < *length {
