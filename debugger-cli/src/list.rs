@@ -12,7 +12,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 const COMMAND_WIDTH: usize = 60;
-const LABEL_WIDTH: usize = 100;
+const LABEL_WIDTH: usize = 80;
 
 /// A trace that does not open has `error` in place of the summary's fields.
 #[derive(Serialize)]
@@ -46,10 +46,8 @@ pub fn print(folder: Option<&Path>, json: bool, out: &mut dyn Write) -> Result<(
     let width = |column: usize| rows.iter().map(|(row, _)| row[column].chars().count()).max();
     let [a, b, c, d] = [0, 1, 2, 3].map(|column| width(column).unwrap_or(0));
     for ([name, started, size, ending, command], labels) in &rows {
-        writeln!(out, "{name:a$}  {started:b$}  {size:>c$}  {ending:d$}  {command}")?;
-        if !labels.is_empty() {
-            writeln!(out, "    {labels}")?;
-        }
+        let labels = if labels.is_empty() { String::new() } else { format!("  [{labels}]") };
+        writeln!(out, "{name:a$}  {started:b$}  {size:>c$}  {ending:d$}  {command}{labels}")?;
     }
     Ok(())
 }
@@ -109,5 +107,5 @@ fn labels(header: &Header) -> String {
         let value = if key == "git.revision" { value.get(..12).unwrap_or(value) } else { value };
         text::shortened(&text::escaped(format!("{key}={value}")), LABEL_WIDTH)
     });
-    text::shortened(&shown.collect::<Vec<_>>().join("  "), 3 * LABEL_WIDTH)
+    text::shortened(&shown.collect::<Vec<_>>().join(", "), 2 * LABEL_WIDTH)
 }
