@@ -4,7 +4,7 @@ use super::commands::history::describe_failure;
 use super::interpreter::{Outcome, Prompt};
 use crate::opening::{self, At};
 use retake_debugger::source::symbols::SourceMap;
-use retake_debugger::source::{Cause, Relevance, Report};
+use retake_debugger::source::{Cause, Relevance, Report, has_sources};
 use retake_debugger::timeline::Stop;
 use retake_debugger::{Error, Start, culprit};
 use retake_recorder::checkout::{Checkout, REVISION_LABEL, ROOT_LABEL};
@@ -69,7 +69,11 @@ pub fn greet(prompt: &mut Prompt, stop: &Stop, at: At) -> Outcome {
 
 /// Warns if the sources here are at another revision than those of the recording.
 pub fn warn_of_revision(prompt: &Prompt, map: &SourceMap) {
-    let labels = &prompt.session.debugger.trace().header().labels;
+    let trace = prompt.session.debugger.trace();
+    if has_sources(trace) {
+        return;
+    }
+    let labels = &trace.header().labels;
     let label = |key| labels.iter().find(|(it, _)| it == key).map(|(_, value)| value.as_str());
     let (Some(revision), Some(root)) = (label(REVISION_LABEL), label(ROOT_LABEL).map(Path::new))
     else {

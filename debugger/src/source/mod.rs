@@ -44,7 +44,7 @@ pub use failures::{Failure, FailureKind, MAX_FAILURES};
 pub use inspection::{Effort, Recovery, Shown};
 pub use locations::Location;
 pub use merged_tails::SharedCode;
-pub use modules::with_attachments;
+pub use modules::{has_sources, with_attachments};
 pub use motions::{Command, Report};
 pub use ranking::Relevance;
 pub use retake_symbols as symbols;

@@ -11,6 +11,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::Rc;
 
+/// Whether it brings its own, so that the checkout here does not matter.
+pub fn has_sources(trace: &Trace) -> bool {
+    trace.attachments().iter().any(|it| Role::named(&it.kind) == Some(Role::Source))
+}
+
 /// `map`, with the debug files and sources that travel with `trace`.
 pub fn with_attachments(map: &SourceMap, trace: &Trace) -> SourceMap {
     let mut map = map.clone();
