@@ -70,9 +70,13 @@ pub fn has_failed(process: &Process) -> bool {
     !matches!(process.ending, Some(Ending::Exited { status: 0 } | Ending::LetGo))
 }
 
+pub fn is_runner(trace: &Trace, process: &Process) -> bool {
+    let name = crate::last_program(trace, process).rsplit(|byte| *byte == b'/').next();
+    RUNNERS.iter().any(|runner| Some(runner.as_bytes()) == name)
+}
+
 fn blame(trace: &Trace, parent: &Process, child: &Process, is_last: bool) -> Option<Blame> {
-    let name = crate::last_program(trace, parent).rsplit(|byte| *byte == b'/').next()?;
-    let is_runner = RUNNERS.iter().any(|runner| runner.as_bytes() == name);
+    let is_runner = is_runner(trace, parent);
     let status = |process: &Process| match process.ending? {
         Ending::Exited { status } => Some(status),
         Ending::Signalled { signal, .. } => Some(128 + signal),

@@ -129,11 +129,12 @@ impl Search<'_> {
             let (frames, rest) = block[1..].split_at(length);
             let (clue, message) = match block[0].contains("call first") {
                 true => {
-                    let is_reason =
-                        |it: &&&str| it.contains("Timeout (") || it.contains("Fatal Python error");
-                    (frames.iter().find_map(in_python)?, lines.iter().rfind(is_reason))
+                    let reason = lines.iter().rev().find_map(|line| {
+                        line.get(line.find("Timeout (").or(line.find("Fatal Python error"))?..)
+                    });
+                    (frames.iter().find_map(in_python)?, reason)
                 }
-                false => (frames.iter().rev().find_map(in_python)?, rest.first()),
+                false => (frames.iter().rev().find_map(in_python)?, rest.first().copied()),
             };
             Some(Clue { message: message.map_or("", |it| it.trim()).into(), ..clue })
         };

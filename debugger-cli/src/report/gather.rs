@@ -2,6 +2,7 @@
 
 use super::model::{Finding, Killed, Location, Report, State, Thread};
 use super::project::{self, Project};
+use super::suspects::{self, MAX_PROCESSES};
 use super::waits::Waits;
 use super::{clues, output, plain, stacks};
 use crate::info::json::{self, Summary};
@@ -14,16 +15,17 @@ use retake_trace_format::index::{Ending, TIMEOUT_NOTICE};
 use retake_trace_format::{Process, Trace};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 const MAX_FAILURES: usize = 10;
-/// Of those that are searched for failures, and of those that were killed. Each takes a replay.
-const MAX_PROCESSES: usize = 32;
 const MAX_NOTICES: usize = 20;
 const TEXT_WIDTH: usize = 500;
-/// A process that was killed within this many nanoseconds of the command went with it.
-const SAME_BLOW: u64 = 1_000_000_000;
-/// How far back each frame's tail calls are looked for, in ticks. There may be thousands of frames.
-const SEARCH_LIMIT: u64 = 3_000_000;
+/// For this long, failures are placed with the help of the history, as the debugger places them.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// A look back for one frame's tail calls can take a second, and there may be thousands of frames.
+const SEARCH_LIMIT: u64 = 0;
 
 /// It has whatever was found before anything went wrong.
 pub fn report(path: &Path, opening: &Opening) -> Report {
@@ -126,11 +128,15 @@ struct Examiner<'r, 'a> {
 
 impl<'a> Examiner<'_, 'a> {
     fn search(&mut self, culprit: &'a Process) -> Result<Found<'a>, Error> {
-        let killed = killed_processes(self.trace, culprit)?;
-        if !killed.is_empty() {
-            self.session.set_search_limit(SEARCH_LIMIT);
+        let killed = suspects::killed(self.trace, culprit)?;
+        if killed.is_empty() {
+            match patiently(&mut self.session, |session| suspects::failures(session, culprit)) {
+                Err(Error::Interrupted) => {}
+                failures => return Ok(Found { failures: failures?, killed }),
+            }
         }
-        Ok(Found { failures: self.failures(culprit)?, killed })
+        self.session.set_search_limit(SEARCH_LIMIT);
+        Ok(Found { failures: suspects::failures(&mut self.session, culprit)?, killed })
     }
 
     /// Whatever is added first gives the headline.
@@ -145,9 +151,11 @@ impl<'a> Examiner<'_, 'a> {
         let leads = failures.first().is_some_and(|it| it.relevance == Relevance::Led);
         if leads {
             self.add_failures(&failures, true)?;
-        } else if !self.report.has_passed {
+        }
+        if self.report.location.is_none() && !self.report.has_passed {
             // Of a hang, only an interpreter's own dump of its stack says more than ours.
-            if killed.is_empty() || printed.contains("(most recent call first)") {
+            let is_hang = killed.first().is_some_and(|it| std::ptr::eq(*it, culprit));
+            if !is_hang || printed.contains("(most recent call first)") {
                 self.add_clues(culprit, printed);
             }
         }
@@ -184,38 +192,6 @@ impl<'a> Examiner<'_, 'a> {
         self.report.failures.push(finding);
     }
 
-    /// Unlike [`Session::failures`], this replays no process that cannot matter, such as a compiler.
-    fn failures(&mut self, culprit: &'a Process) -> Result<Vec<source::Failure>, Error> {
-        let (trace, has_passed) = (self.trace, self.report.has_passed);
-        let mut can_matter = Vec::new();
-        for process in trace.processes() {
-            let parent_can = process.parent.is_none_or(|parent| can_matter[parent]);
-            can_matter.push(parent_can && culprit::has_failed(process));
-        }
-        let others = trace.processes().iter().zip(can_matter);
-        let others = others.filter(|(it, can)| *can && !std::ptr::eq(*it, culprit)).map(|it| it.0);
-        let mut all = Vec::new();
-        for process in [culprit].into_iter().chain(others).take(MAX_PROCESSES) {
-            let mut failures = self.session.failures_of(process)?;
-            failures.retain(|failure| match failure.kind {
-                // A process that was killed has a part of the report to itself.
-                FailureKind::Signal(_) | FailureKind::Timeout => {
-                    culprit::has_crashed(trace, process)
-                }
-                // Such a report is why `--keep-if-output` keeps a run that passed.
-                FailureKind::Sanitizer if has_passed => true,
-                _ => failure.relevance != Relevance::Harmless,
-            });
-            // The abort that follows an assertion is the same failure again.
-            if failures.iter().filter(|it| it.relevance == Relevance::Led).count() > 1 {
-                failures.retain(|it| it.kind != FailureKind::Signal(libc::SIGABRT));
-            }
-            all.extend(failures);
-        }
-        all.sort_by_key(|failure| failure.relevance);
-        Ok(all)
-    }
-
     fn add_failures(&mut self, failures: &[source::Failure], leads: bool) -> Result<(), Error> {
         let room = MAX_FAILURES - self.report.failures.len();
         self.report.more_failures += failures.len().saturating_sub(room);
@@ -223,13 +199,20 @@ impl<'a> Examiner<'_, 'a> {
             self.session.go_to_failure(failure)?;
             let (threads, more_threads) =
                 stacks::threads(&mut self.session, &self.project, Some(failure.task))?;
-            let threads: Vec<_> = threads.into_iter().map(|(_, thread)| thread).collect();
+            let mut threads: Vec<_> = threads.into_iter().map(|(_, thread)| thread).collect();
             let mut named = failure.clone();
-            let own = threads.first().and_then(|it| it.frames.iter().position(|frame| frame.own));
-            if let Some(number) = own.filter(|_| failure.line.is_some())
-                && let Some(frame) = self.session.frame(failure.task, number)?
+            let frames = threads.first_mut().map_or(&mut [][..], |it| &mut it.frames);
+            if let Some(line) = &failure.line
+                && let Some(own) = frames.iter().position(|frame| frame.own)
             {
-                (named.function, named.line) = (frame.name, frame.line);
+                if frames[own].function == failure.function {
+                    // The failure's line was found from the history, which tells merged code apart.
+                    frames[own].location = Some(self.project.locate(line, &self.session.sources));
+                } else if !self.project.may_be_own(line)
+                    && let Some(frame) = self.session.frame(failure.task, own)?
+                {
+                    (named.function, named.line) = (frame.name, frame.line);
+                }
             }
             let location = named.line.as_ref().filter(|line| self.project.may_be_own(line));
             let moment = failure.mark.moment.to_string();
@@ -255,8 +238,9 @@ impl<'a> Examiner<'_, 'a> {
         let locate =
             |name: &str, line| self.project.locate_named(name, line, &self.session.sources);
         let clues = clues::find(&output::without_colours(printed), &locate);
-        self.report.more_failures = clues.len().saturating_sub(MAX_FAILURES);
-        for clue in clues.into_iter().take(MAX_FAILURES) {
+        let room = MAX_FAILURES - self.report.failures.len();
+        self.report.more_failures += clues.len().saturating_sub(room);
+        for clue in clues.into_iter().take(room) {
             let message = text::shortened(&clue.message, TEXT_WIDTH);
             let colon = if message.is_empty() { "" } else { ": " };
             // Colours may break the words up, and then they cannot be searched for.
@@ -348,32 +332,20 @@ impl<'a> Examiner<'_, 'a> {
     }
 }
 
-/// The culprit, if something else ended it, and then all that went with it or with the command.
-fn killed_processes<'a>(trace: &'a Trace, culprit: &'a Process) -> Result<Vec<&'a Process>, Error> {
-    let was_killed = |process: &Process| match process.ending {
-        Some(Ending::Signalled { .. }) => Ok(!culprit::has_crashed(trace, process)),
-        Some(Ending::Exited { status: 1.. }) => {
-            Waits::of(trace, process).map(|it| it.moment().is_some())
-        }
-        Some(_) => Ok(false),
-        None => Ok(true),
-    };
-    let mut blows = Vec::new();
-    for process in [culprit].into_iter().chain(trace.processes().first()) {
-        if was_killed(process)? {
-            blows.push(process.last_seen.unwrap_or(0));
-        }
-    }
-    let mut killed = Vec::new();
-    for process in trace.processes() {
-        let seen = process.last_seen.unwrap_or(0);
-        let was_there = blows.iter().any(|blow| seen.saturating_add(SAME_BLOW) >= *blow);
-        if was_there && (process.let_go || was_killed(process)?) {
-            killed.push(process);
-        }
-    }
-    killed.sort_by_key(|process| !std::ptr::eq(*process, culprit));
-    Ok(killed)
+/// Interrupts `search` if it takes long.
+fn patiently<'a, T>(session: &mut Session<'a>, search: impl FnOnce(&mut Session<'a>) -> T) -> T {
+    let interrupt = Arc::clone(&session.debugger.settings().interrupt);
+    let (done, waiting) = mpsc::channel::<()>();
+    let outcome = std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let is_late = waiting.recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout);
+            interrupt.fetch_or(is_late, Ordering::Relaxed);
+        });
+        let _ends_the_wait = done;
+        search(session)
+    });
+    session.debugger.clear_interrupt();
+    outcome
 }
 
 /// A thread that spins is likelier to be the hang than one that waits, and the first thread often

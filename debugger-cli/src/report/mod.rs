@@ -8,6 +8,7 @@ mod output;
 mod plain;
 mod project;
 mod stacks;
+mod suspects;
 mod waits;
 
 use crate::opening::Opening;

@@ -103,6 +103,7 @@ impl Page {
                 |it: &&Thread| it.frames.iter().map(code).eq(thread.frames.iter().map(code));
             match threads[..index].iter().find(is_twin) {
                 Some(twin) => self.add(format!("    the same frames as thread {}", twin.number)),
+                None if thread.own_frame().is_none() => self.backtrace(thread, SHALLOW / 2),
                 None => self.backtrace(thread, SHALLOW),
             }
         }
