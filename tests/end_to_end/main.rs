@@ -17,6 +17,7 @@ mod ordering;
 mod pack;
 mod programs;
 mod prompt;
+mod recipes;
 mod record;
 mod replay;
 mod report;

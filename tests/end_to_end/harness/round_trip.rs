@@ -85,7 +85,7 @@ impl Sandbox {
 #[track_caller]
 pub fn marked_line(source: &str, marker: &str) -> String {
     let text = fs::read_to_string(testprogs().join(source)).unwrap();
-    let comments = [format!("/* {marker} */"), format!("// {marker}")];
+    let comments = [format!("/* {marker} */"), format!("// {marker}"), format!("# {marker}")];
     let index = text.lines().position(|line| comments.iter().any(|it| line.ends_with(it)));
     let index = index.unwrap_or_else(|| panic!("{source} has no line marked {marker}"));
     format!("{}:{}", source.rsplit('/').next().unwrap(), index + 1)
