@@ -244,8 +244,13 @@ impl<'a> Examiner<'_, 'a> {
             let message = text::shortened(&clue.message, TEXT_WIDTH);
             let colon = if message.is_empty() { "" } else { ": " };
             // Colours may break the words up, and then they cannot be searched for.
+            let go = format!("goto-output {}", clue.mention);
             let open = match printed.contains(&clue.mention) {
-                true => self.open_command(&["-ex", &format!("goto-output {}", clue.mention)]),
+                // The search for the tail calls of all the interpreter's frames takes a minute.
+                true if clue.location.file.ends_with(".py") => {
+                    self.open_command(&["-ex", "set search-limit 0", "-ex", &go])
+                }
+                true => self.open_command(&["-ex", &go]),
                 false => self.open_command(&["--at", "end"]),
             };
             let place = plain::place(&clue.location);
