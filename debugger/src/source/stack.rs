@@ -275,6 +275,19 @@ impl Session<'_> {
     /// The number of the innermost frame that is in the user's own code, as far as can be told.
     pub fn own_frame(&mut self, task: TaskId) -> Result<usize, Error> {
         const SEARCHED: usize = 128;
+        // Tail calls are costly to look for in an interpreter, which has no such frame at all.
+        let (program, mut has_any) = (self.program()?, false);
+        for depth in 0..SEARCHED {
+            let Some(frame) = self.physical_frame(task, depth)?.filter(|_| !has_any) else { break };
+            let (scopes, row) =
+                (program.scopes_at(frame.lookup_pc()), program.row_at(frame.lookup_pc()));
+            let mut lines =
+                scopes.iter().filter_map(Scope::call_line).chain(row.map(|row| row.line));
+            has_any = lines.any(|line| !is_of_system(&line));
+        }
+        if !has_any {
+            return Ok(0);
+        }
         let mut with_line = None;
         for number in 0..SEARCHED {
             let Some(frame) = self.frame(task, number)? else { break };
