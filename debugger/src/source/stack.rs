@@ -275,6 +275,8 @@ impl Session<'_> {
     /// The number of the innermost frame that is in the user's own code, as far as can be told.
     pub fn own_frame(&mut self, task: TaskId) -> Result<usize, Error> {
         const SEARCHED: usize = 128;
+        /// One that has left by a tail call is looked for among this many in any case.
+        const NEAREST: usize = 10;
         // Tail calls are costly to look for in an interpreter, which has no such frame at all.
         let (program, mut has_any) = (self.program()?, false);
         for depth in 0..SEARCHED {
@@ -285,11 +287,8 @@ impl Session<'_> {
                 scopes.iter().filter_map(Scope::call_line).chain(row.map(|row| row.line));
             has_any = lines.any(|line| !is_of_system(&line));
         }
-        if !has_any {
-            return Ok(0);
-        }
         let mut with_line = None;
-        for number in 0..SEARCHED {
+        for number in 0..if has_any { SEARCHED } else { NEAREST } {
             let Some(frame) = self.frame(task, number)? else { break };
             match frame.line.filter(|line| !is_of_system(line)) {
                 Some(line) if self.has_source(&line) => return Ok(number),
