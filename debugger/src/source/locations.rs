@@ -46,7 +46,7 @@ impl Location {
             return Ok(Self::Line { file: current.file.path.to_string_lossy().into(), number });
         }
         Ok(match split_off_file(whole) {
-            Some((file, line)) if is_number(line) => {
+            Some((file, line)) if is_number(line) && !file.is_empty() => {
                 Self::Line { file: file.into(), number: number(line)? }
             }
             Some(("", _) | (_, "")) => {

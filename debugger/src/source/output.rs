@@ -186,11 +186,8 @@ impl Session<'_> {
 
     /// The names of the frames within the user's innermost one.
     fn library_frames(&mut self) -> Result<Vec<String>, Error> {
-        let mut names = Vec::new();
-        for number in 0..self.own_frame(self.stand.task)? {
-            names.extend(self.frame(self.stand.task, number)?.and_then(|frame| frame.name));
-        }
-        Ok(names)
+        let functions = self.functions_on_stack(self.stand.task)?.into_iter();
+        Ok(functions.take_while(|(_, is_own)| !is_own).filter_map(|(name, _)| name).collect())
     }
 
     /// Returns the library's frames there.

@@ -10,6 +10,10 @@ use std::rc::Rc;
 
 /// A stack of 8 MB can hold this many at most.
 const MAX_PHYSICAL_FRAMES: usize = 1 << 19;
+/// The user's own frame is looked for among this many.
+const SEARCHED: usize = 128;
+/// One that has left by a tail call is looked for among this many in any case.
+const NEAREST: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FrameKind {
@@ -272,21 +276,37 @@ impl Session<'_> {
         !is_of_system(line) && self.has_source(line)
     }
 
+    /// Innermost first, up to the first that is not the system's, which is marked. It leaves out
+    /// tail calls, and so needs no look at the history.
+    pub(super) fn functions_on_stack(
+        &mut self,
+        task: TaskId,
+    ) -> Result<Vec<(Option<String>, bool)>, Error> {
+        let (program, mut functions) = (self.program()?, Vec::new());
+        for depth in 0..SEARCHED {
+            let Some(frame) = self.physical_frame(task, depth)? else { break };
+            let pc = frame.lookup_pc();
+            let (scopes, line) = (program.scopes_at(pc), program.row_at(pc).map(|row| row.line));
+            for count in (scopes.len().min(1)..=scopes.len()).rev() {
+                let name = scopes[..count]
+                    .last()
+                    .map(Scope::name)
+                    .or_else(|| program.function_at(pc)?.name.clone());
+                let line = scopes.get(count).map_or(line.clone(), Scope::call_line);
+                let is_own = line.is_some_and(|line| !is_of_system(&line));
+                functions.push((name, is_own));
+                if is_own {
+                    return Ok(functions);
+                }
+            }
+        }
+        Ok(functions)
+    }
+
     /// The number of the innermost frame that is in the user's own code, as far as can be told.
     pub fn own_frame(&mut self, task: TaskId) -> Result<usize, Error> {
-        const SEARCHED: usize = 128;
-        /// One that has left by a tail call is looked for among this many in any case.
-        const NEAREST: usize = 10;
         // Tail calls are costly to look for in an interpreter, which has no such frame at all.
-        let (program, mut has_any) = (self.program()?, false);
-        for depth in 0..SEARCHED {
-            let Some(frame) = self.physical_frame(task, depth)?.filter(|_| !has_any) else { break };
-            let (scopes, row) =
-                (program.scopes_at(frame.lookup_pc()), program.row_at(frame.lookup_pc()));
-            let mut lines =
-                scopes.iter().filter_map(Scope::call_line).chain(row.map(|row| row.line));
-            has_any = lines.any(|line| !is_of_system(&line));
-        }
+        let has_any = self.functions_on_stack(task)?.last().is_some_and(|(_, is_own)| *is_own);
         let mut with_line = None;
         for number in 0..if has_any { SEARCHED } else { NEAREST } {
             let Some(frame) = self.frame(task, number)? else { break };
