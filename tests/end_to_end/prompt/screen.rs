@@ -93,8 +93,9 @@ fn the_prompt_completes_repeats_and_remembers() {
 
 #[test]
 fn ctrl_c_ends_a_motion_and_not_the_debugger() {
-    let subject = Subject::recorded("many_calls.c", "gcc -O2");
     for (option, busy) in [("", "(replay) continue\n"), ("--tui", "Working")] {
+        // A new tmux must not find the socket of one that is still ending.
+        let subject = Subject::recorded("many_calls.c", "gcc -O2");
         // Ten million hits that each come to the debugger would take hours.
         let terminal = Terminal::start(
             &subject,
