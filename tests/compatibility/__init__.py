@@ -1,0 +1,1 @@
+"""The code of `scripts/compatibility`. docs/compatibility.md says how to add a case."""
