@@ -234,6 +234,8 @@ def parse_arguments(known: Iterable[str]) -> argparse.Namespace:
 
 def main() -> None:
     found = sorted([*TESTPROGS.rglob("*.c"), *TESTPROGS.rglob("*.cc")])
+    # Stops are matched between recordings, and these programs' paths depend on the schedule.
+    found = [source for source in found if source.parent.name != "flaky"]
     sources = {source.stem: source for source in found if source.stem not in NOT_RUNNABLE}
     arguments = parse_arguments(sources)
     plan = Plan(arguments.hit, arguments.timeout)
