@@ -34,7 +34,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-pub use retake_record_runtime::protocol::Threads;
+pub use retake_record_runtime::protocol::{AUDIT_NOTICE, Audit, Threads};
 pub use retake_tracee::Status;
 pub use selection::{Selected, Selection, Wanted, select};
 
@@ -76,6 +76,7 @@ pub struct Options {
     pub stores_output: bool,
     /// If the recording cannot begin, the command is not to run.
     pub is_strict: bool,
+    pub audit: Audit,
 }
 
 pub struct Outcome {

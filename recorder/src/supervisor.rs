@@ -71,6 +71,7 @@ pub fn supervise(
         threads: options.threads,
         processors: environment::processors(),
         stores_output: options.stores_output,
+        audit: options.audit,
     };
     let segment = Segment::create(settings).context(
         "cannot create System V shared memory (check `ulimit -v`, kernel.shmmax and kernel.shmmni)",

@@ -1,6 +1,7 @@
 //! The `record` command.
 
 mod arguments;
+mod audit;
 mod doctor;
 mod environment;
 mod naming;
@@ -95,6 +96,7 @@ fn command(cli: &Cli, is_kept: impl Fn(&str) -> bool) -> Command {
 /// Returns how `record` is to end.
 fn record(cli: &Cli) -> Result<Status, Error> {
     let features = arguments::features(&cli.cpu, Features::host()).map_err(Error::Refused)?;
+    let audit = audit::requested().map_err(Error::Refused)?;
     let trace = naming::path_of_trace(cli).map_err(Error::Refused)?;
     let new_folders: Vec<_> = trace.ancestors().skip(1).take_while(|it| !it.exists()).collect();
     let options = Options {
@@ -110,6 +112,7 @@ fn record(cli: &Cli) -> Result<Status, Error> {
         max_size: cli.max_size.into_iter().chain(cli.store_limit).min(),
         stores_output: !cli.keep_if_output.is_empty(),
         is_strict: cli.strict,
+        audit,
     };
     let status = retake_recorder::record(&options).map(|outcome| conclude(cli, outcome));
     // Those that hold anything stay.
@@ -133,7 +136,9 @@ fn print_notices<'n>(notices: impl Iterator<Item = &'n Notice>, is_kept: bool) {
 }
 
 fn conclude(cli: &Cli, outcome: Outcome) -> Status {
-    let is_fatal = outcome.has_lost_process || (cli.strict && outcome.failure.is_some());
+    let finding = outcome.notices.iter().find(|notice| audit::is_finding(notice));
+    let is_fatal =
+        outcome.has_lost_process || (cli.strict && outcome.failure.is_some()) || finding.is_some();
     let kept =
         outcome.trace.as_ref().filter(|trace| is_fatal || verdict::keeps(cli, &outcome, trace));
     if let (Some(trace), None) = (&outcome.trace, kept)
@@ -155,6 +160,9 @@ fn conclude(cli: &Cli, outcome: Outcome) -> Status {
             messages::note(format_args!("the trace is in {}", trace.display()));
         }
         cli.store_limit.into_iter().for_each(|limit| store_limit::enforce(trace, limit));
+    }
+    if let Some(finding) = finding {
+        messages::error(format_args!("the audit failed: {}", describe::notice(finding)));
     }
     if let Some(failure) = outcome.failure {
         let say = if is_fatal { messages::error } else { messages::warning };

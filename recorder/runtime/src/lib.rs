@@ -8,6 +8,7 @@
 
 extern crate alloc;
 
+mod audit;
 mod boot;
 mod clock;
 mod cpuid;

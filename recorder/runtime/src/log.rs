@@ -1,8 +1,8 @@
 //! A task's end of its ring. Each record is committed as it is written.
 
-use crate::mirrors;
 use crate::protocol::{RING_SIZE, Slot};
 use crate::supervisor::{is_let_go, shared};
+use crate::{audit, mirrors};
 use core::cell::Cell;
 use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering;
@@ -111,6 +111,9 @@ impl Log {
     /// For an effect that borrows no bytes.
     pub fn effect(self, effect: Effect) {
         self.push(&Record::Effect(effect), 0);
+        if audit::is_on() {
+            audit::note_effect(&effect);
+        }
     }
 
     /// `bytes` has at most [`MAX_DATA`] of them.
@@ -123,6 +126,9 @@ impl Log {
     pub fn write(self, address: u64, bytes: &[u8]) {
         self.data(bytes, |bytes| Effect::Write { address, bytes });
         mirrors::note(address, bytes);
+        if audit::is_on() {
+            audit::note_write(address, bytes);
+        }
     }
 
     /// Logs what guest memory holds, except for pages that cannot be read. It gives up at a long

@@ -140,7 +140,7 @@ impl Task {
     }
 }
 
-fn swap_is_in_use() -> bool {
+pub fn swap_is_in_use() -> bool {
     // SAFETY: zeros are a valid `sysinfo`, which is all that the kernel writes.
     unsafe {
         let mut system: libc::sysinfo = core::mem::zeroed();

@@ -66,7 +66,24 @@ pub struct Settings {
     pub processors: u32,
     /// Output goes into the log, so that it can be read with no replay.
     pub stores_output: bool,
+    pub audit: Audit,
 }
+
+/// Which system calls are checked for writes that their rows do not declare.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Audit {
+    #[default]
+    Off,
+    /// The first few of each kind, and ever fewer after those.
+    Sample,
+    All,
+    /// All, and each output of the call with this number is declared a byte too short.
+    Understate(u64),
+}
+
+/// The kind of the notices by which an audit fails.
+pub const AUDIT_NOTICE: &str = "unlogged-write";
 
 /// How the threads of one process are recorded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

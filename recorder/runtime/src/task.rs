@@ -1,6 +1,5 @@
 //! One guest thread, and the loop that runs it.
 
-use crate::clock;
 use crate::descriptors::Descriptors;
 use crate::log::Log;
 use crate::mailbox::Mailbox;
@@ -11,6 +10,7 @@ use crate::supervisor::shared;
 use crate::syscalls::buffers::Buffers;
 use crate::syscalls::seccomp::Filters;
 use crate::turns;
+use crate::{audit, clock};
 use alloc::rc::Rc;
 use core::cell::RefCell;
 use core::ptr::NonNull;
@@ -151,6 +151,7 @@ impl Task {
     fn handle(&mut self, stop: Stop) -> Option<Stop> {
         match stop {
             Stop::Miss => return self.miss(),
+            Stop::Syscall if audit::is_on() => self.audited_syscall(),
             Stop::Syscall => self.syscall(),
             Stop::Poll => self.poll(),
             Stop::Paused if self.keeps_others_waiting() => self.yield_turn(),

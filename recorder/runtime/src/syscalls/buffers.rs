@@ -6,6 +6,7 @@
 use super::Invocation;
 use crate::log::Log;
 use crate::mirrors;
+use crate::protocol::Audit;
 use alloc::vec::Vec;
 use retake_runtime::regions::Regions;
 use retake_runtime::{memory, sys};
@@ -171,6 +172,12 @@ impl Buffers {
                     }
                 }
                 _ => {}
+            }
+        }
+        if crate::supervisor::shared().settings.audit == Audit::Understate(invocation.number as u64)
+        {
+            for buffer in self.list.iter_mut().filter(|it| matches!(it.role, Role::Anywhere)) {
+                buffer.guest.length = buffer.guest.length.saturating_sub(1);
             }
         }
     }
