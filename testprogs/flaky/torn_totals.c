@@ -6,7 +6,7 @@
 
 enum { PACKETS = 7, SAMPLES = 4, PACKET_SIZE = 1500 };
 
-static struct totals { uint32_t packets; uint64_t bytes; } totals;
+static volatile struct totals { uint32_t packets; uint64_t bytes; } totals;
 
 #ifdef FIXED
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -10,6 +10,7 @@ __attribute__((noinline)) static uint64_t work(uint64_t state, int steps)
 {
     for (int i = 0; i < steps * 550; i++)
         state = (state ^ state >> 29) * 0xbf58476d1ce4e5b9u + i;
-    volatile uint64_t result = state; /* Keeps the call where it was written. */
-    return result;
+    /* Stops the compiler from dropping the call, or moving the caller's accesses across it. */
+    __asm__ volatile("" : "+r"(state) : : "memory");
+    return state;
 }
