@@ -24,7 +24,8 @@ int main(void)
     view[0] = view[PAGE / 8] = 1;
     CHECK(madvise((void *)view, PAGE, MADV_DONTNEED) == 0 && view[0] == value && view[PAGE / 8] == 1);
 
-    CHECK(madvise(kept, PAGE, MADV_FREE) == 0 || errno == EINVAL);
+    CHECK(madvise(kept, PAGE, MADV_FREE) == 0);
+    CHECK_FAILS(madvise((void *)view, PAGE, MADV_FREE), EINVAL);
     SAY("%016lx, freed page holds %d", view[0], *kept);
     return 0;
 }

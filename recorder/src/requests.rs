@@ -13,9 +13,11 @@ use std::os::unix::ffi::OsStringExt;
 
 const MAX_TEXT: u64 = 1024;
 
-/// Guest code never runs its own `int3`, so one that the kernel reports is the runtime's.
+/// Guest code never runs its own `int3`, so one that the kernel reports is the runtime's. A crash
+/// handler can send itself the same signal again, but only by a system call.
 pub fn is_request(tracee: &Stopped) -> bool {
     tracee.signal_info().is_ok_and(|info| info.si_code == libc::SI_KERNEL)
+        && tracee.registers().is_ok_and(|registers| registers.orig_rax == u64::MAX)
 }
 
 impl Supervisor<'_> {

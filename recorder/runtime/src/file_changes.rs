@@ -6,14 +6,23 @@
 use crate::mirrors;
 use crate::protocol::RECENT_CHANGES;
 use crate::supervisor::shared;
+use crate::syscalls::for_guest;
 use crate::task::Task;
 use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use retake_runtime::layout::{page_down, page_up};
 use retake_trace_format::Range;
 
+/// Larger regions are reservations, such as a sanitizer's shadow, and take too long to read.
+const MAX_RELOGGED: u64 = 1 << 30;
+
 /// For a change of size: everything from `offset` on.
 pub fn from(offset: u64) -> Range {
     Range::between(offset, u64::MAX)
+}
+
+/// Stands for a process's memory, as a file whose offsets are addresses.
+pub fn memory_identity(pid: u64) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(&pid.to_le_bytes())
 }
 
 #[inline]
@@ -66,8 +75,32 @@ impl Task {
         }
     }
 
+    fn log_foreign_writes(&mut self, numbers: core::ops::Range<u64>) {
+        let own = memory_identity(for_guest(libc::SYS_getpid, [0; 6]) as u64);
+        if shared().file_bucket(own).load(SeqCst) < numbers.start + 2 {
+            return;
+        }
+        self.stop_the_others();
+        for change in numbers.map(recent) {
+            match change {
+                Some((identity, range)) if identity == own => self.poked(range),
+                Some(_) => {}
+                None => return self.log_writable_memory(),
+            }
+        }
+    }
+
+    fn log_writable_memory(&mut self) {
+        for (range, region) in self.all_regions() {
+            if region.protection.writable() && !region.shared && range.length <= MAX_RELOGGED {
+                self.poked(range);
+            }
+        }
+    }
+
     #[cold]
     fn log_changes(&mut self, numbers: core::ops::Range<u64>) {
+        self.log_foreign_writes(numbers.clone());
         for (range, region) in self.all_regions() {
             let Some(view) = region.file.filter(|_| !mirrors::overlap(range)) else { continue };
             if shared().file_bucket(view.identity).load(SeqCst) < numbers.start + 2 {

@@ -209,6 +209,7 @@ unsafe extern "C" fn call_unless_signalled(
 
 /// The real handler of every signal that is neither ignored nor stops the process.
 pub unsafe extern "C" fn on_signal(_: i32, info: &Info, context: &mut UserContext) {
+    const RCX: usize = 14;
     // SAFETY: handlers run on the stack that `install` set, and the mailbox follows it.
     let mailbox = unsafe { &*((context.stack[0] + SIGNAL_STACK) as *const Mailbox) };
     if !info.is_fault() {
@@ -223,6 +224,8 @@ pub unsafe extern "C" fn on_signal(_: i32, info: &Info, context: &mut UserContex
             unsafe { *mailbox.fault.get() = fault };
         }
         Faulted::InGuestMemory => {}
+        // A thread can send itself any code, as crash handlers do. Only `syscall` sets rcx so.
+        Faulted::InRuntime if context.gpr[RCX] == context.rip => mailbox.queue(info, context),
         // A request that found the supervisor gone.
         Faulted::InRuntime if info.signal == libc::SIGTRAP => {}
         Faulted::InRuntime => {

@@ -1,6 +1,6 @@
 //! The system calls that set up signals.
 
-use super::{AlternateStack, IGNORE, SS_AUTODISARM, UNBLOCKABLE};
+use super::{AlternateStack, IGNORE, SS_AUTODISARM, UNBLOCKABLE, requeue};
 use crate::syscalls::{Errno, Invocation, put_words};
 use crate::task::Task;
 use retake_runtime::signals::{Action, FAULTS, Mask, bit};
@@ -68,6 +68,29 @@ impl Task {
         pending |= self.signals.deferred.iter().map(|info| bit(info.signal)).sum::<Mask>();
         memory::write(set, &(pending & self.signals.mask).to_le_bytes()[..size as usize])?;
         Ok(0)
+    }
+
+    /// Hands the kernel the fault signals that wait here for the length of a call, which may be
+    /// `sigwait`, `sigsuspend` or a read of a signalfd. `call` must not touch guest memory.
+    #[inline]
+    pub fn with_deferred_pending(
+        &mut self,
+        call: impl FnOnce(&Self) -> Option<i64>,
+    ) -> Option<i64> {
+        if self.signals.deferred.is_empty() {
+            return call(self);
+        }
+        let lent: Mask = self.signals.deferred.iter().map(|info| bit(info.signal)).sum();
+        let change_mask = |how: i32| {
+            // SAFETY: the kernel only reads.
+            unsafe { sys::call(libc::SYS_rt_sigprocmask, [how as u64, sys::input(&lent), 0, 8]) }
+        };
+        change_mask(libc::SIG_BLOCK);
+        self.signals.deferred.drain(..).for_each(|info| requeue(&info));
+        let result = call(self);
+        // What is left comes back through the mailbox.
+        change_mask(libc::SIG_UNBLOCK);
+        result
     }
 
     pub fn sigaltstack(&mut self, [new, old, ..]: [u64; 6]) -> Result<i64, Errno> {

@@ -4,10 +4,12 @@ use crate::mailbox::Fault;
 use crate::task::Task;
 use retake_runtime::signals::Info;
 use retake_runtime::{emulate, layout, memory};
-use retake_trace_format::{Protection, Range};
+use retake_trace_format::{PAGE, Protection, Range};
 
 const SEGV_MAPERR: i32 = 1;
 const SEGV_ACCERR: i32 = 2;
+
+const VSYSCALL_PAGE: Range = Range::new(0xffff_ffff_ff60_0000, PAGE);
 
 const BREAKPOINT_TRAP: u64 = 3;
 const PROTECTION_TRAP: u64 = 13;
@@ -47,6 +49,14 @@ impl Task {
     }
 
     pub fn fetch_fault(&mut self, address: u64) {
+        if VSYSCALL_PAGE.contains(address) {
+            self.notice(
+                "unsupported-instruction",
+                format_args!(
+                    "a call to the vsyscall page cannot be recorded, so it raised SIGSEGV"
+                ),
+            );
+        }
         if !self.follow_stack(address) {
             self.page_fault(address, FETCH, Protection::executable);
         }

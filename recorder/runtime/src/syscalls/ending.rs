@@ -14,8 +14,12 @@ impl Task {
         if !self.hold_signals() {
             return;
         }
-        let group = invocation.number == libc::SYS_exit_group;
-        self.event(EventKind::Exit { status: invocation.arguments[0] as i32, group });
+        self.leave(invocation.arguments[0] as i32, invocation.number == libc::SYS_exit_group)
+    }
+
+    /// Ends the thread, or its whole `group`. Signals must be held.
+    pub fn leave(&mut self, status: i32, group: bool) -> ! {
+        self.event(EventKind::Exit { status, group });
         if group || self.is_alone() {
             self.end_process();
         } else {
@@ -25,7 +29,8 @@ impl Task {
             self.log_vector_digest();
             self.retire();
         }
-        for_guest(invocation.number, invocation.arguments);
+        let number = if group { libc::SYS_exit_group } else { libc::SYS_exit };
+        for_guest(number, [status as u64, 0, 0, 0, 0, 0]);
         unreachable!("exit returned");
     }
 

@@ -139,8 +139,10 @@ impl Task {
         let mut timeout = Timeout::of(invocation);
         loop {
             let signals_before = self.signals_seen();
-            // SAFETY: the row says that the call only writes the guest's or scratch memory.
-            let result = unsafe { self.mailbox.call(invocation.number, &arguments) }?;
+            let result = self.with_deferred_pending(|task| {
+                // SAFETY: the row says that the call only writes the guest's or scratch memory.
+                unsafe { task.mailbox.call(invocation.number, &arguments) }
+            })?;
             if result > 0 && self.signals_seen() != signals_before {
                 return Some(self.send_the_rest(invocation, result));
             } else if result != INTERRUPTED || self.mailbox.has_signal() {
@@ -196,15 +198,9 @@ impl Task {
             Kind::File(identity) if file_changes::may_be_mapped(identity) => {
                 file_changes::publish(identity, offsets())
             }
-            Kind::ProcessMemory => self.poked(offsets()),
+            Kind::ProcessMemory => self.wrote_to_memory_file(fd, offsets()),
             _ => {}
         }
-    }
-
-    /// The guest had the kernel write to its own memory.
-    pub fn poked(&mut self, range: Range) {
-        self.space().engine.invalidate(range);
-        self.log.memory(range);
     }
 }
 

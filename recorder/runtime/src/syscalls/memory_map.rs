@@ -5,21 +5,31 @@ use crate::descriptors::{self, is_regular, memory_device};
 use crate::mappings::{snapshot, zeros_like};
 use crate::protocol::FileStatus;
 use crate::task::Task;
-use crate::{clock, file_changes, mirrors};
-use retake_runtime::layout::{RESERVED, page_up};
+use crate::{clock, mirrors};
+use retake_runtime::layout::{RESERVED, USER_END, page_up};
 use retake_runtime::regions::{FileView, Region};
 use retake_runtime::sys::{self, failed};
 use retake_trace_format::record::{Effect, Mapping};
-use retake_trace_format::{Protection, Range};
+use retake_trace_format::{PAGE, Protection, Range};
 
-const NO_MEMORY: i64 = sys::error(libc::ENOMEM);
+pub const NO_MEMORY: i64 = sys::error(libc::ENOMEM);
 const ZERO_DEVICE: u32 = 5;
-const MADV_DONTNEED_LOCKED: i32 = 24;
-/// Later advice, such as guard regions, changes memory in ways that no effect describes.
-const LAST_KNOWN_ADVICE: i32 = 25;
 
-fn pages(start: u64, length: u64) -> Range {
+pub fn pages(start: u64, length: u64) -> Range {
     Range::new(start, page_up(length))
+}
+
+/// The kernel works through a range in order, and keeps what it did before the mapping that it
+/// refuses. It does not say which that was, so this repeats the call on parts of `refused`.
+pub fn accepted_prefix(refused: Range, mut is_accepted: impl FnMut(Range) -> bool) -> Range {
+    let prefix = |pages| Range::new(refused.start, pages * PAGE);
+    // A range that ends beyond the user's addresses may have been refused for that alone.
+    let (mut good, mut bad) = (0, if refused.end() > USER_END { 0 } else { refused.length / PAGE });
+    while good + 1 < bad {
+        let middle = good.midpoint(bad);
+        *(if is_accepted(prefix(middle)) { &mut good } else { &mut bad }) = middle;
+    }
+    prefix(good)
 }
 
 /// The translator must read code, which protection keys would otherwise forbid.
@@ -176,10 +186,17 @@ impl Task {
             range = Range::between(stack.start, range.end());
         }
         // At a hole the kernel gives up, and keeps what it has done.
-        let done = regions.mapped_prefix(range);
-        let took_effect =
-            result == 0 || (result == NO_MEMORY && done != range && !range.overlaps(RESERVED));
-        if took_effect && !done.is_empty() {
+        let mapped = regions.mapped_prefix(range);
+        let done = match -result as i32 {
+            0 => mapped,
+            libc::ENOMEM if mapped != range && !range.overlaps(RESERVED) => mapped,
+            libc::EACCES => accepted_prefix(mapped, |prefix| {
+                (arguments[0], arguments[1]) = (prefix.start, prefix.length);
+                for_guest(invocation.number, arguments) == 0
+            }),
+            _ => Range::default(),
+        };
+        if !done.is_empty() {
             let protection = Protection::from_bits(bits);
             self.space().engine.protect(done, protection);
             self.log.effect(Effect::Protect { range: done, protection });
@@ -239,61 +256,6 @@ impl Task {
         }
         self.space().engine.map(range, region);
         self.log.effect(Effect::Map { range, mapping: zeros_like(&region) });
-    }
-
-    pub fn madvise(&mut self, invocation: &Invocation) {
-        let [start, length, advice, ..] = invocation.arguments;
-        let (range, advice) = (pages(start, length), advice as i32);
-        let result = match advice {
-            // The kernel would choose when the pages are lost. Allocators fall back.
-            libc::MADV_FREE => sys::error(libc::EINVAL),
-            _ if advice > LAST_KNOWN_ADVICE => sys::error(libc::EINVAL),
-            _ if range.overlaps(RESERVED) => NO_MEMORY,
-            _ => for_guest(libc::SYS_madvise, invocation.arguments),
-        };
-        self.complete(invocation, result);
-        // The kernel steps over holes, and reports them at the end.
-        if !matches!(result, 0 | NO_MEMORY) || range.overlaps(RESERVED) {
-            return;
-        }
-        self.follow_stack(range.end().saturating_sub(1));
-        self.follow_stack(start);
-        let engine = &mut self.space().engine;
-        match advice {
-            libc::MADV_DONTNEED | MADV_DONTNEED_LOCKED => self.discarded(range),
-            libc::MADV_REMOVE => {
-                for (part, region) in self.regions_in(range) {
-                    if let Some(view) = region.file {
-                        file_changes::publish(
-                            view.identity,
-                            Range::new(part.start.wrapping_sub(view.origin), part.length),
-                        );
-                    }
-                }
-            }
-            libc::MADV_DONTFORK | libc::MADV_DOFORK => {
-                engine
-                    .update(range, |region| region.dropped_on_fork = advice == libc::MADV_DONTFORK);
-            }
-            libc::MADV_WIPEONFORK | libc::MADV_KEEPONFORK => {
-                engine
-                    .update(range, |region| region.wiped_on_fork = advice == libc::MADV_WIPEONFORK);
-            }
-            _ => {}
-        }
-    }
-
-    pub fn discarded(&mut self, range: Range) {
-        for (part, region) in
-            self.regions_in(range).into_iter().filter(|(_, region)| !region.shared)
-        {
-            if region.file.is_some_and(|view| view.stale) {
-                self.log_contents(part, &region);
-            } else {
-                self.space().engine.invalidate(part);
-                self.log.effect(Effect::Discard { range: part });
-            }
-        }
     }
 
     pub fn brk(&mut self, invocation: &Invocation) {

@@ -4,12 +4,14 @@
 //! the task where it stands because a signal must be delivered first. The guest then makes the
 //! call again, as after a restart.
 
+mod advice;
 pub mod buffers;
 mod ending;
 mod files;
 mod futex;
 mod kernel;
 mod memory_map;
+mod remote_memory;
 pub mod seccomp;
 mod settings;
 mod spawn;
@@ -269,7 +271,6 @@ fn changes_memory_at_large(custom: Custom) -> bool {
         Mmap | Munmap
             | Mprotect
             | Mremap
-            | Madvise
             | Brk
             | Shmat
             | Shmdt

@@ -7,6 +7,7 @@ use crate::protocol::MAX_FILTER_WORDS;
 use crate::task::Task;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering;
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET};
 use retake_runtime::signals::Info;
 use retake_runtime::{memory, sys};
@@ -190,9 +191,27 @@ impl Task {
                 self.force(&Fault { info, ..Fault::default() }, 0);
             }
             libc::SECCOMP_RET_TRAP => {}
+            libc::SECCOMP_RET_KILL_THREAD if self.has_other_threads() => {
+                if self.hold_signals() {
+                    self.leave(128 + libc::SIGSYS, false)
+                }
+            }
+            _ if self.filters.programs().next() == Some(&strict_program()) => {
+                self.die(&Info::fault(libc::SIGKILL, libc::SI_KERNEL, 0))
+            }
             _ => self.die(&info),
         }
         true
+    }
+
+    fn has_other_threads(&mut self) -> bool {
+        self.reap();
+        let (process, mailbox) = (Rc::as_ptr(&self.process), self.mailbox);
+        self.space().members.iter().any(|member| {
+            member.process.as_ptr() == process
+                && !core::ptr::eq(member.mailbox, mailbox)
+                && !member.mailbox.retired.load(Ordering::Relaxed)
+        })
     }
 
     pub fn seccomp(&mut self, invocation: &Invocation) {

@@ -192,29 +192,6 @@ impl Task {
         self.forward(&invocation);
     }
 
-    pub fn process_vm(&mut self, invocation: &Invocation) {
-        let [pid, _, _, remote, count, _] = invocation.arguments;
-        let Some(mut left @ 1..) = self.forward(invocation).map(|result| result.max(0) as u64)
-        else {
-            return;
-        };
-        if invocation.number != libc::SYS_process_vm_writev {
-            return;
-        }
-        let own = for_guest(libc::SYS_getpid, [0; 6]) as u64;
-        if for_guest(libc::SYS_tgkill, [own, pid, 0, 0, 0, 0]) != 0 {
-            return self.notice(
-                "foreign-write",
-                format_args!("process_vm_writev changed another process, whose replay may diverge"),
-            );
-        }
-        for index in 0..count {
-            let [start, length] = memory::read_words(remote + 16 * index).unwrap_or_default();
-            self.poked(Range::new(start, length.min(left)));
-            left -= length.min(left);
-        }
-    }
-
     pub fn semaphore_values(&mut self, invocation: &Invocation) {
         const COUNT_WORD: usize = 10;
         let [set, _, _, values, ..] = invocation.arguments;
