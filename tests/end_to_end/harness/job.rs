@@ -164,7 +164,7 @@ impl Job {
         Self { command: description, leader, stdout, stderr, pumps }
     }
 
-    fn pid(&self) -> Pid {
+    pub fn pid(&self) -> Pid {
         Pid::from_raw(self.leader.id() as i32)
     }
 
@@ -197,7 +197,7 @@ impl Job {
     }
 
     /// Uses libc, because nix cannot describe a death by a real-time signal.
-    fn ending(&self) -> Option<Ending> {
+    pub fn ending(&self) -> Option<Ending> {
         let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
         // SAFETY: zero is a valid siginfo_t, and waitid leaves it zero or describes a child.
         unsafe {
