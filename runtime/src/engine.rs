@@ -5,9 +5,11 @@ use crate::machine::Machine;
 use crate::memory;
 use crate::regions::{Region, Regions};
 use crate::runner::{Departure, Runner};
+use alloc::collections::BTreeSet;
+use alloc::vec::Vec;
 use retake_trace_format::cpu::Feature;
 use retake_trace_format::{Protection, Range};
-use retake_translator::probes::Probes;
+use retake_translator::probes::{CodeProbe, Probes};
 use retake_translator::{Entry, ExitKind, Flavour, MAX_GUEST_BYTES, Policy, Request};
 
 /// Why guest code stopped. The machine stands before the instruction concerned, unless noted.
@@ -26,7 +28,7 @@ pub enum Stop {
     Arrived,
     /// Checked code lacks a permission.
     Miss,
-    /// A debugger's probe fired.
+    /// A probe fired.
     Probe,
     /// The processor raised a signal, which the runtime's handler has seen.
     Fault,
@@ -75,14 +77,32 @@ impl Engine {
 
     /// Forgets only the code that the change concerns.
     pub fn set_probes(&mut self, probes: Probes) {
-        let old = core::mem::replace(&mut self.probes, probes);
-        if (old.exact_flags, old.memory) != (self.probes.exact_flags, self.probes.memory) {
-            return self.cache.clear();
+        if (probes.exact_flags, probes.memory) == (self.probes.exact_flags, self.probes.memory) {
+            return self.set_code_probes(probes.code);
         }
-        for (these, others) in [(&old.code, &self.probes.code), (&self.probes.code, &old.code)] {
+        self.probes = probes;
+        self.cache.clear();
+    }
+
+    /// This and the next two may be called while other threads run.
+    pub fn set_code_probes(&mut self, probes: Vec<CodeProbe>) {
+        let old = core::mem::replace(&mut self.probes.code, probes);
+        for (these, others) in [(&old, &self.probes.code), (&self.probes.code, &old)] {
             for probe in these.iter().filter(|probe| !others.contains(probe)) {
                 self.cache.invalidate(probe.range);
             }
+        }
+    }
+
+    /// Puts a probe before every [site](crate::access::Site), or takes them all away.
+    pub fn probe_all_sites(&mut self, is_on: bool) {
+        self.probes.sites_except = is_on.then(BTreeSet::new);
+        self.cache.invalidate(Range::new(0, crate::layout::USER_END));
+    }
+
+    pub fn spare_site(&mut self, pc: u64) {
+        if self.probes.sites_except.as_mut().is_some_and(|spared| spared.insert(pc)) {
+            self.cache.invalidate(Range::new(pc, 1));
         }
     }
 

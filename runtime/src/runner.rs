@@ -21,12 +21,20 @@ pub struct Departure {
     /// A branch's tick has used its counter up.
     pub(crate) ran_out: bool,
     pub(crate) generation: u64,
+    cache: &'static Published,
 }
 
 impl Departure {
     /// It has run an instruction on which pc still stands. See [`crate::Stop::After`].
     pub fn needs_correction(&self) -> bool {
         self.exit.is_some_and(|exit| exit.kind == ExitKind::After)
+    }
+
+    /// If it left at a probe: the code that follows. That relies on the block's earlier checks.
+    #[inline]
+    pub fn past_probe(&self) -> Option<Runner> {
+        let exit = self.exit.filter(|exit| exit.kind == ExitKind::Probe && exit.site != 0)?;
+        Some(Runner { cache: self.cache, address: self.cache.address(exit.site) })
     }
 }
 
@@ -66,7 +74,7 @@ impl Runner {
             if number == FAULT_EXIT {
                 machine.is_repeating = false;
                 let exit = self.repair(machine);
-                return Departure { exit, ran_out: false, generation };
+                return Departure { exit, ran_out: false, generation, cache: self.cache };
             }
             // SAFETY: generated code names an exit of its own, and the cache is not emptied.
             let exit = unsafe { self.cache.exit(number) };
@@ -83,6 +91,7 @@ impl Runner {
                 exit: Some(exit),
                 ran_out: ticks && machine.count_branch(),
                 generation,
+                cache: self.cache,
             };
         }
     }

@@ -58,6 +58,49 @@ impl Default for Accesses {
     }
 }
 
+/// An instruction before which a pause can change what other threads, or processes, see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Site {
+    pub pc: u64,
+    pub next_pc: u64,
+    pub kind: SiteKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SiteKind {
+    /// It names memory that is not thread-local.
+    Access,
+    Locked,
+    /// A tail call is only a jump.
+    Call,
+    Syscall,
+}
+
+fn is_atomic(instruction: &Instruction) -> bool {
+    instruction.has_lock_prefix() || instruction.mnemonic() == Mnemonic::Xchg
+}
+
+pub(crate) fn site_kind(instruction: &Instruction) -> Option<SiteKind> {
+    use Mnemonic::*;
+    let names_memory = instruction.is_string_instruction()
+        || instruction.op_kinds().any(|kind| kind == OpKind::Memory);
+    match instruction.mnemonic() {
+        Syscall => Some(SiteKind::Syscall),
+        Call => Some(SiteKind::Call),
+        Lea | Nop | Jmp | Prefetcht0 | Prefetcht1 | Prefetcht2 | Prefetchnta | Prefetchw => None,
+        _ if !names_memory || instruction.segment_prefix() == Register::FS => None,
+        _ if is_atomic(instruction) => Some(SiteKind::Locked),
+        _ => Some(SiteKind::Access),
+    }
+}
+
+/// Those in `code`, which begins with an instruction at `pc`.
+pub fn sites(code: &[u8], pc: u64) -> impl Iterator<Item = Site> {
+    Decoder::with_ip(64, code, pc, DecoderOptions::NONE)
+        .into_iter()
+        .filter_map(|it| Some(Site { pc: it.ip(), next_pc: it.next_ip(), kind: site_kind(&it)? }))
+}
+
 pub(crate) fn touches(memory: &UsedMemory) -> bool {
     memory.access() != OpAccess::NoMemAccess
 }
@@ -106,7 +149,7 @@ impl Accesses {
         let used = self.factory.info(&instruction).used_memory();
         self.list.clear();
         self.is_irregular = is_irregular(&instruction, used);
-        self.is_atomic = instruction.has_lock_prefix() || instruction.mnemonic() == Mnemonic::Xchg;
+        self.is_atomic = is_atomic(&instruction);
         self.repeats = is_repeated(&instruction).then(|| {
             let size = instruction.memory_size().size().max(1) as u64;
             let chunk = if used.iter().any(writes) { CHUNK } else { PAGE };

@@ -80,11 +80,9 @@ impl Translator {
                     request.guarded || !analysis::flags_are_dead(&self.instructions[index..]);
                 emitter.checks(instruction.ip(), checks, flags_are_live);
             }
-            let triggers = match request.flavour {
-                Flavour::Plain | Flavour::Stepping => {
-                    request.probes.triggers(&mut self.info, instruction)
-                }
-                _ => Default::default(),
+            let triggers = match request.flavour.is_single() {
+                true => Default::default(),
+                false => request.probes.triggers(&mut self.info, instruction),
             };
             falls_through = emitter.instruction(instruction, *action, &triggers);
             if emitter.is_crowded() {

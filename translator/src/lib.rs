@@ -123,7 +123,7 @@ pub struct Request<'a> {
     /// and ends after its first store, which makes self-modifying code exact without a log.
     pub guarded: bool,
     pub policy: Policy,
-    /// They apply to the plain and the stepping flavour.
+    /// They apply to every flavour that is not [single](Flavour::is_single).
     pub probes: &'a probes::Probes,
 }
 

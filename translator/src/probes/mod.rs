@@ -1,4 +1,4 @@
-//! What a debugger asks of generated code: to leave before chosen instructions, and before those
+//! What a debugger or a hunt asks of generated code: to leave before chosen instructions, and before those
 //! that may touch watched memory.
 //!
 //! A probe may fire for nothing, and the runtime then resumes after it. It never fails to fire,
@@ -13,7 +13,8 @@ pub use filter::{Borrowed, Filter};
 pub use ops::{Binary, Op, extend};
 pub use sieves::{MemoryProbe, Sieves};
 
-use crate::Buffer;
+use crate::{Buffer, access};
+use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use iced_x86::{Instruction, InstructionInfoFactory, UsedMemory};
 use retake_trace_format::Range;
@@ -24,6 +25,8 @@ pub struct Probes {
     pub exact_flags: bool,
     pub code: Vec<CodeProbe>,
     pub memory: Option<MemoryProbe>,
+    /// There is one before every [site](access::Site) too, but for those at these addresses.
+    pub sites_except: Option<BTreeSet<u64>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,7 +56,10 @@ impl Probes {
         let on_memory = self.memory.and_then(|probe| probe.trigger(factory, instruction));
         let triggers = [on_code.next(), on_code.next(), on_memory];
         let is_certain = triggers.iter().any(|it| matches!(it, Some(Trigger::Always)));
-        if is_certain || on_code.next().is_some() {
+        let is_surveyed = self.sites_except.as_ref().is_some_and(|spared| {
+            access::site_kind(instruction).is_some() && !spared.contains(&instruction.ip())
+        });
+        if is_certain || is_surveyed || on_code.next().is_some() {
             return [Some(Trigger::Always), None, None];
         }
         triggers

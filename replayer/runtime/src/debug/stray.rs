@@ -18,7 +18,7 @@ impl Replay {
             return Strayed::Fault(libc::SIGKILL);
         }
         let code = [CodeProbe { range: Range::new(until, 1), filter: None }].into();
-        self.engine.set_probes(Probes { exact_flags: true, code, memory: None });
+        self.engine.set_probes(Probes { exact_flags: true, code, ..Probes::default() });
         let deadline = super::cycles().saturating_add(cycles);
         while super::cycles() < deadline {
             self.machine.set_budget(LEASH.0, LEASH.1);

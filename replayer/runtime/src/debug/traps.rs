@@ -86,7 +86,7 @@ impl Armed {
             .map(|it| (it.range, it.kind.concerns(true, false), it.kind.concerns(false, true)))
             .collect();
         self.traps = traps;
-        Probes { exact_flags: true, code, memory: self.sieves.fill(&watched) }
+        Probes { exact_flags: true, code, memory: self.sieves.fill(&watched), sites_except: None }
     }
 
     pub fn stops_for(&self, signal: i32) -> bool {
