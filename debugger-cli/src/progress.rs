@@ -27,10 +27,15 @@ impl Progress {
     }
 
     pub fn set(&mut self, done: u64, total: u64) {
+        self.show(|| format!(" {}%", percent(done, total)));
+    }
+
+    /// `rest` follows the label.
+    pub fn show(&mut self, rest: impl FnOnce() -> String) {
         if self.next_draw.is_some() && self.is_due(Instant::now()) {
-            let (name, percent) = (messages::program_name(), percent(done, total));
+            let name = messages::program_name();
             ON_SCREEN.store(true, Ordering::Relaxed);
-            messages::write(&format!("{ERASE_LINE}{name}: {} {percent}%", self.label));
+            messages::write(&format!("{ERASE_LINE}{name}: {}{}", self.label, rest()));
         }
     }
 

@@ -4,6 +4,7 @@
 //! processes, stores mapped files, and drains the tasks' logs to the trace. Nothing frequent
 //! passes through it: the runtime handles system calls and signals by itself.
 
+pub mod chaos;
 pub mod checkout;
 mod drain;
 mod environment;
@@ -27,7 +28,6 @@ use retake_trace_format::{SizeLimit, TraceWriter};
 use retake_tracee::{Launch, Launched, SignalState, Tracing};
 use std::ffi::{CString, OsString};
 use std::fs::DirBuilder;
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::DirBuilderExt;
@@ -76,6 +76,9 @@ pub struct Options {
     pub stores_output: bool,
     /// If the recording cannot begin, the command is not to run.
     pub is_strict: bool,
+    /// Of the recorder's choices of when to preempt.
+    pub seed: u64,
+    pub chaos: Option<chaos::Plan>,
     pub audit: Audit,
 }
 
@@ -90,6 +93,8 @@ pub struct Outcome {
     pub failure: Option<anyhow::Error>,
     /// That failure ended a process, so the status is not the command's own.
     pub has_lost_process: bool,
+    /// Of a chaotic run.
+    pub findings: Option<chaos::Findings>,
 }
 
 /// The command did not run, and there is no trace.
@@ -125,6 +130,7 @@ pub fn record(options: &Options) -> Result<Outcome, Error> {
         notices: Vec::new(),
         failure: Some(failure),
         has_lost_process: false,
+        findings: None,
     };
     launched.exec_error().map_or(Ok(outcome), |error| Err(Error::Exec(error)))
 }
@@ -143,7 +149,7 @@ fn try_to_record(
         command: options.command.arguments.iter().map(|word| word.as_bytes().to_vec()).collect(),
         working_folder: std::env::current_dir().unwrap_or_default().into_os_string().into_vec(),
         labels: options.labels.clone(),
-        seed: RandomState::new().hash_one(0),
+        seed: options.seed,
         started: wall_time(),
         features: options.features,
         processor: Model::host(),

@@ -1,5 +1,6 @@
 //! The System V segment that the supervisor shares with every recorded process.
 
+use retake_record_runtime::board::Plan;
 use retake_record_runtime::protocol::{MAX_SLOTS, Settings, Shared, Slot, slot_offset};
 use std::io;
 use std::sync::atomic::AtomicU32;
@@ -56,6 +57,12 @@ impl Segment {
             (*address.cast::<Shared>()).settings = settings;
             Ok(Self { id, slots, address: address as usize })
         }
+    }
+
+    /// Before any process has attached it.
+    pub fn set_plan(&mut self, plan: Plan) {
+        // SAFETY: the segment begins with a `Shared`, to which there is no other reference.
+        unsafe { (*(self.address as *mut Shared)).chaos.plan = plan };
     }
 
     pub fn shared(&self) -> &Shared {

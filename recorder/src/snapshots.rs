@@ -1,5 +1,6 @@
 //! Decides what to keep of a mapped file, and keeps it once.
 
+use crate::chaos::Director;
 use retake_record_runtime::protocol::{FileStatus, Shared};
 use retake_trace_format::{FileId, Range, SnapshotCache, TraceWriter};
 use std::fs::File;
@@ -14,6 +15,7 @@ pub struct Snapshots<'a> {
     pub writer: &'a TraceWriter,
     pub shared: &'a Shared,
     pub cache: Option<SnapshotCache>,
+    pub director: Option<Director<'a>>,
 }
 
 #[derive(Clone, Copy)]
@@ -30,6 +32,9 @@ impl Snapshots<'_> {
         let stat = nix::sys::stat::fstat(file)?;
         let (identity, version) = (FileStatus(&stat).identity(), FileStatus(&stat).version());
         self.shared.watch_file(identity);
+        if let Some(director) = self.director.as_ref().filter(|_| is_elf(file)) {
+            director.meet(file, path, identity, stat.st_size as u64);
+        }
         if let Some(id) = self.shared.find_snapshot(version) {
             return Ok(Snapshot { id, start: 0, identity });
         }

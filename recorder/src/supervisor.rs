@@ -1,5 +1,6 @@
 //! Follows the command's threads and processes from launch until they end or are let go.
 
+use crate::chaos::Director;
 use crate::drain::Drain;
 use crate::exec::{self, Loader, Problem};
 use crate::job_control::JobControl;
@@ -73,18 +74,20 @@ pub fn supervise(
         stores_output: options.stores_output,
         audit: options.audit,
     };
-    let segment = Segment::create(settings).context(
+    let mut segment = Segment::create(settings).context(
         "cannot create System V shared memory (check `ulimit -v`, kernel.shmmax and kernel.shmmni)",
     )?;
+    options.chaos.iter().for_each(|plan| segment.set_plan(plan.for_runtime()));
     let mut launched = options.command.start(signals, Tracing::Bound).context(crate::NO_PTRACE)?;
     std::thread::scope(|scope| {
         let cache = options.cache.as_deref().and_then(SnapshotCache::open);
+        let director = options.chaos.as_ref().map(|it| Director::new(it, &segment.shared().chaos));
         let drain = Drain::start(scope, &segment, writer).inspect_err(|_| launched.tid.kill());
         let drain = drain.context("cannot start a thread")?;
         let mut supervisor = Supervisor {
             segment: &segment,
             writer,
-            snapshots: Snapshots { writer, shared: segment.shared(), cache },
+            snapshots: Snapshots { writer, shared: segment.shared(), cache, director },
             drain,
             loader: Loader::new(),
             job: JobControl::new(launched.tid, options.timeout),
@@ -486,6 +489,7 @@ impl Supervisor<'_> {
             notices: self.notices.into_vec(),
             failure: self.failure,
             has_lost_process: self.has_lost_process,
+            findings: self.snapshots.director.map(Director::findings),
         }
     }
 

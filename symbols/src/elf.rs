@@ -122,6 +122,18 @@ impl Elf {
         self.loads().any(|segment| range_of(segment).contains(address))
     }
 
+    pub fn address_of_offset(&self, offset: u64) -> Option<u64> {
+        let segment = self
+            .loads()
+            .find(|it| Range::new(it.p_offset(LE), it.p_filesz(LE)).contains(offset))?;
+        Some(segment.p_vaddr(LE).wrapping_add(offset - segment.p_offset(LE)))
+    }
+
+    pub fn offset_of_address(&self, address: u64) -> Option<u64> {
+        let segment = self.loads().find(|segment| range_of(segment).contains(address))?;
+        Some(segment.p_offset(LE).wrapping_add(address - segment.p_vaddr(LE)))
+    }
+
     /// Where the instructions are. Sections are more exact than segments, which can hold address 0.
     pub fn code_ranges(&self) -> Vec<Range> {
         if self.sections.is_empty() {

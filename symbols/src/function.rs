@@ -111,6 +111,11 @@ impl Function {
         self.ranges.iter().any(|range| range.contains(address))
     }
 
+    /// Each range's address and instructions.
+    pub fn code(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        self.ranges.iter().zip(&self.code).map(|(range, code)| (range.start, code.bytes()))
+    }
+
     /// By address, then view.
     pub fn rows(&self) -> &[Row] {
         self.cache.rows.get_or_init(|| {

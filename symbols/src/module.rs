@@ -66,6 +66,15 @@ impl Module {
         &self.path
     }
 
+    /// The file address at which a byte of the file is loaded.
+    pub fn address_of_offset(&self, offset: u64) -> Option<u64> {
+        self.elf.address_of_offset(offset)
+    }
+
+    pub fn offset_of_address(&self, file_address: u64) -> Option<u64> {
+        self.elf.offset_of_address(file_address)
+    }
+
     /// Damaged or missing debug information that has come to light. Each is said once.
     pub fn take_warnings(&self) -> Vec<String> {
         self.warnings.take()

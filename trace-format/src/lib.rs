@@ -5,6 +5,7 @@
 
 #![cfg_attr(not(feature = "std"), no_std)]
 
+pub mod chaos;
 pub mod cpu;
 pub mod digest;
 mod ids;

@@ -17,6 +17,7 @@ pub struct Info {
     processes: Vec<Process>,
     files: Vec<File>,
     attachments: Vec<Attachment>,
+    chaos: Option<crate::perturbations::Json>,
     notices: Vec<Notice>,
 }
 
@@ -138,6 +139,7 @@ impl Info {
             },
             processes: trace.processes().iter().map(|it| Process::of(trace, it)).collect(),
             files: files(trace),
+            chaos: super::chaos(trace).map(Into::into),
             attachments: trace.attachments().iter().map(attachment).collect(),
             notices: trace.notices().iter().map(Notice::from).collect(),
         }

@@ -5,8 +5,9 @@ pub mod json;
 
 use crate::progress::Progress;
 use crate::status::Failure;
-use crate::{describe, messages, text};
+use crate::{describe, messages, perturbations, text};
 use retake_debugger::source::symbols::Role;
+use retake_trace_format::chaos::Perturbations;
 use retake_trace_format::index::{Birth, Ending, Origin, Task};
 use retake_trace_format::{OrderSize, Process, Trace};
 use std::io::{self, Write};
@@ -31,6 +32,9 @@ pub fn print(trace: &Trace, json: bool, out: &mut dyn Write) -> Result<(), Failu
     for notice in trace.notices() {
         writeln!(out, "  {} [{}]", describe::notice(notice), text::escaped(&notice.kind))?;
     }
+    if let Some(stored) = chaos(trace) {
+        writeln!(out, "\nChaos:\n  {}", perturbations::lines(&stored).join("\n  "))?;
+    }
     if !trace.spaces_with_threads().is_empty() {
         // It comes last, because counting takes a while on a large trace.
         out.flush()?;
@@ -47,6 +51,11 @@ fn order_size(trace: &Trace) -> Option<OrderSize> {
     let mut progress = Progress::new("counting edges");
     let size = trace.order_size(&mut |done, total| progress.set(done, total));
     size.inspect_err(|error| messages::note(format!("cannot count the edges: {error}"))).ok()
+}
+
+/// `None`, with a notice, if they cannot be read.
+fn chaos(trace: &Trace) -> Option<Perturbations> {
+    Perturbations::of(trace).inspect_err(|error| messages::note(error)).ok()?
 }
 
 /// How the recorded command itself ended.
@@ -107,8 +116,8 @@ fn print_facts(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     let [total, logs, snapshots, index] =
         [sizes.total(), sizes.logs, sizes.snapshots, sizes.index].map(text::size);
     fact("Size", &format!("{total} (logs {logs}, mapped files {snapshots}, index {index})"))?;
-    if !trace.attachments().is_empty() {
-        fact("Attached", &attached(trace))?;
+    if let Some(attached) = attached(trace) {
+        fact("Attached", &attached)?;
     }
     let tie = if trace.is_tied_to_processor() { " (the trace is tied to it)" } else { "" };
     fact("Processor", &format!("{}{tie}", header.processor))?;
@@ -117,16 +126,15 @@ fn print_facts(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// Such as `1 debug file, 12 sources (1.4 MB)`.
-fn attached(trace: &Trace) -> String {
-    let all = trace.attachments();
+fn attached(trace: &Trace) -> Option<String> {
+    let all =
+        Vec::from_iter(trace.attachments().iter().filter(|it| it.kind != Perturbations::KIND));
     let sources = all.iter().filter(|it| it.kind == Role::Source.name()).count();
     let counted = |count, what| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
     let size = text::size(all.iter().map(|it| it.length).fold(0, u64::saturating_add));
-    format!(
-        "{}, {} ({size})",
-        counted(all.len() - sources, "debug file"),
-        counted(sources, "source")
-    )
+    let (debug_files, sources) =
+        (counted(all.len() - sources, "debug file"), counted(sources, "source"));
+    (!all.is_empty()).then(|| format!("{debug_files}, {sources} ({size})"))
 }
 
 fn print_tree(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {

@@ -11,11 +11,22 @@ use regex::bytes::Regex;
 use retake_recorder::Threads;
 use retake_trace_format::cpu::{Feature, Features};
 use std::ffi::OsString;
+use std::hash::{BuildHasher, RandomState};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 const MAX_LABEL: usize = 4096;
+const MAX_JOBS: i64 = 256;
+const MAX_RUNS: u64 = 1_000_000_000;
+const HUNTING: &str = "Hunting";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Shard {
+    /// From 0.
+    index: u64,
+    count: u64,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Keep {
@@ -28,6 +39,7 @@ pub enum Keep {
 #[command(
     name = "record",
     version,
+    group = clap::ArgGroup::new("hunt"),
     override_usage = "record [OPTIONS] [--] PROGRAM [ARGS]...",
     after_help = "\
 Examples:
@@ -37,9 +49,12 @@ Examples:
   record --cpu +sha sha256sum data   Show the program one more processor feature
   record --keep failed --timeout 300 -o 'traces/{exe}-{pid}' ./test
   record --keep failed --only 'test_*' -o traces make check
+  record --chaos --until-fail 300 --timeout 10 -o flaky ./test
+  record --chaos-from flaky --runs 100 --timeout 10 ./test
 
 Exit status:
   That of the program, or the signal that ended it. Otherwise:
+  1    With --runs: some of them failed
   124  It ran out of time
   125  The command line is wrong, the program cannot be recorded, or with --strict, the recorder failed
   126  The program cannot be executed
@@ -102,6 +117,39 @@ pub struct Cli {
     )]
     pub only: Vec<Pattern>,
 
+    /// Record up to N runs, and keep the first that fails or times out
+    #[arg(long, value_name = "N", group = "hunt", value_parser = count, help_heading = HUNTING)]
+    pub until_fail: Option<u64>,
+
+    /// Record N runs, group their failures, and keep a trace of each group in the folder -o
+    #[arg(long, value_name = "N", group = "hunt", value_parser = count, help_heading = HUNTING)]
+    pub runs: Option<u64>,
+
+    /// Hold threads, processes and signals back, to bring out rare schedules
+    #[arg(long, help_heading = HUNTING)]
+    pub chaos: bool,
+
+    /// Do so at the places where this trace's run was held back, even in a new build
+    #[arg(long, value_name = "TRACE", value_hint = ValueHint::AnyPath, help_heading = HUNTING)]
+    pub chaos_from: Option<PathBuf>,
+
+    /// Record this many runs at once
+    #[arg(short, long, value_name = "J", default_value_t = 1, requires = "hunt", help_heading = HUNTING)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=MAX_JOBS))]
+    pub jobs: u32,
+
+    /// The first run's seed, from which the others count up [default: a random one]
+    #[arg(long, value_name = "S", help_heading = HUNTING)]
+    pub seed: Option<u64>,
+
+    /// Take only every Nth seed, as machine I of N; I counts from 1
+    #[arg(long, value_name = "I/N", value_parser = shard, help_heading = HUNTING)]
+    pub shard: Option<Shard>,
+
+    /// Print the result of --runs as JSON
+    #[arg(long, requires = "runs", conflicts_with_all = ["until_fail", "only"], help_heading = HUNTING)]
+    pub json: bool,
+
     /// Kill the program after this long, and end with status 124
     #[arg(long, value_name = "SECONDS", value_parser = duration, help_heading = "Limits")]
     pub timeout: Option<Duration>,
@@ -146,6 +194,19 @@ pub struct Cli {
     pub command: Vec<OsString>,
 }
 
+impl Cli {
+    /// A random one is short enough to type.
+    pub fn first_seed(&self) -> u64 {
+        self.seed.unwrap_or_else(|| u64::from(RandomState::new().hash_one(0) as u32))
+    }
+
+    /// For the run that follows `earlier` others. Shards share no seed, however long each runs.
+    pub fn seed_of_run(&self, first: u64, earlier: u64) -> u64 {
+        let Shard { index, count } = self.shard.unwrap_or(Shard { index: 0, count: 1 });
+        first.wrapping_add(earlier * count + index)
+    }
+}
+
 /// The options that were given, apart from `excepted`, as words for another `record`.
 pub fn repeated(matches: &ArgMatches, excepted: &[&str]) -> Vec<OsString> {
     let mut words = Vec::new();
@@ -169,6 +230,21 @@ fn label(text: &str) -> Result<(String, String), String> {
         _ if text.len() > MAX_LABEL => Err(format!("a label may have {MAX_LABEL} bytes")),
         Some((key, value)) if !key.is_empty() => Ok((key.into(), value.into())),
         _ => Err("give a key and a value, as in job=linux".into()),
+    }
+}
+
+fn count(text: &str) -> Result<u64, String> {
+    let count = text.trim().parse().ok().filter(|count| (1..=MAX_RUNS).contains(count));
+    count.ok_or(format!("give a number of runs from 1 to {MAX_RUNS}"))
+}
+
+fn shard(text: &str) -> Result<Shard, String> {
+    let number = |text: &str| text.trim().parse::<u32>().ok().map(u64::from);
+    match text.split_once('/').map(|(index, count)| (number(index), number(count))) {
+        Some((Some(index @ 1..), Some(count))) if index <= count => {
+            Ok(Shard { index: index - 1, count })
+        }
+        _ => Err("give this machine's number, from 1, and how many there are, as in 2/4".into()),
     }
 }
 

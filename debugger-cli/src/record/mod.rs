@@ -2,8 +2,10 @@
 
 mod arguments;
 mod audit;
+mod chaos;
 mod doctor;
 mod environment;
+mod hunt;
 mod naming;
 mod only;
 mod store_limit;
@@ -11,14 +13,17 @@ mod verdict;
 
 use crate::{describe, messages, store, text};
 use arguments::Cli;
+use chaos::Chaos;
 use clap::{CommandFactory, FromArgMatches};
-use retake_recorder::{Command, Error, Options, Outcome, Status};
+use retake_recorder::chaos::{Findings, Plan};
+use retake_recorder::{Command, Error, Options, Outcome, Status, Threads};
 use retake_trace_format::cpu::Features;
 use retake_trace_format::index::Notice;
 use std::collections::HashSet;
 use std::ffi::{CString, OsStr};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 /// The statuses of `timeout`.
 const TIMED_OUT: i32 = 124;
@@ -48,26 +53,37 @@ pub fn main<'a>(arguments: impl Iterator<Item = &'a OsStr>) -> i32 {
     if cli.doctor {
         return doctor::examine(&cli);
     }
-    let program = text::escaped(cli.command[0].as_bytes());
-    match if cli.only.is_empty() { record(&cli) } else { only::run(&cli, &matches) } {
+    let ended = match cli.until_fail.or(cli.runs) {
+        _ if !cli.only.is_empty() => only::run(&cli, &matches),
+        Some(runs) => hunt::hunt(&cli, runs).map_err(Error::Refused),
+        None => record(&cli),
+    };
+    match ended {
         Ok(Status::Exited(status)) => status,
         Ok(Status::Signalled { signal, .. }) => die_by(signal),
-        Err(Error::Exec(error)) if error.kind() == io::ErrorKind::NotFound => {
-            messages::error(format_args!(
+        Err(error) => {
+            let (status, message) = complaint(&cli, error);
+            messages::error(message);
+            status
+        }
+    }
+}
+
+/// The status and the words for a command that did not run.
+fn complaint(cli: &Cli, error: Error) -> (i32, String) {
+    let program = text::escaped(cli.command[0].as_bytes());
+    match error {
+        Error::Exec(error) if error.kind() == io::ErrorKind::NotFound => (
+            NOT_FOUND,
+            format!(
                 "cannot run {program}: it, or its interpreter, was not found; check the name and PATH"
-            ));
-            NOT_FOUND
-        }
-        Err(Error::Exec(error)) => {
-            messages::error(format_args!(
-                "cannot run {program}: {error}; check that it is an executable file"
-            ));
-            CANNOT_EXECUTE
-        }
-        Err(Error::Refused(error) | Error::Recorder(error)) => {
-            messages::error(error);
-            FAILED
-        }
+            ),
+        ),
+        Error::Exec(error) => (
+            CANNOT_EXECUTE,
+            format!("cannot run {program}: {error}; check that it is an executable file"),
+        ),
+        Error::Refused(error) | Error::Recorder(error) => (FAILED, format!("{error:#}")),
     }
 }
 
@@ -93,28 +109,47 @@ fn command(cli: &Cli, is_kept: impl Fn(&str) -> bool) -> Command {
     }
 }
 
-/// Returns how `record` is to end.
-fn record(cli: &Cli) -> Result<Status, Error> {
-    let features = arguments::features(&cli.cpu, Features::host()).map_err(Error::Refused)?;
-    let audit = audit::requested().map_err(Error::Refused)?;
-    let trace = naming::path_of_trace(cli).map_err(Error::Refused)?;
-    let new_folders: Vec<_> = trace.ancestors().skip(1).take_while(|it| !it.exists()).collect();
-    let options = Options {
+fn options(cli: &Cli, trace: PathBuf, seed: u64, chaos: Option<Plan>) -> anyhow::Result<Options> {
+    // In turns, a schedule follows from its seed, and no interleaving is lost.
+    let takes_turns = chaos.is_some() && cli.threads == Threads::Auto;
+    let threads = if takes_turns { Threads::Serial } else { cli.threads };
+    Ok(Options {
         command: command(cli, |name| !cli.scrub_env || environment::is_passed(name, &cli.pass_env)),
-        trace: trace.clone(),
+        trace,
         may_be_numbered: naming::is_chosen_by_us(cli),
         cache: store::cache_folder(),
-        features,
+        features: arguments::features(&cli.cpu, Features::host())?,
         wait: cli.wait,
-        threads: cli.threads,
+        threads,
         labels: naming::labels(cli),
         timeout: cli.timeout,
         max_size: cli.max_size.into_iter().chain(cli.store_limit).min(),
         stores_output: !cli.keep_if_output.is_empty(),
         is_strict: cli.strict,
-        audit,
-    };
-    let status = retake_recorder::record(&options).map(|outcome| conclude(cli, outcome));
+        audit: audit::requested()?,
+        seed,
+        chaos,
+    })
+}
+
+/// Records one run, and returns how `record` is to end.
+fn record(cli: &Cli) -> Result<Status, Error> {
+    let trace = naming::path_of_trace(cli).map_err(Error::Refused)?;
+    let new_folders: Vec<_> = trace.ancestors().skip(1).take_while(|it| !it.exists()).collect();
+    let seed = cli.seed_of_run(cli.first_seed(), 0);
+    let mut chaos = Chaos::new(cli).map_err(Error::Refused)?;
+    let plan = chaos.as_mut().map(|chaos| chaos.plan(seed));
+    let options = options(cli, trace.clone(), seed, plan).map_err(Error::Refused)?;
+    let status = retake_recorder::record(&options).map(|outcome| {
+        let following = chaos.and_then(|chaos| chaos.following);
+        if let (Some(mut following), Some(plan), Some(findings)) =
+            (following, &options.chaos, &outcome.findings)
+        {
+            following.learn(plan, findings, false);
+            following.tell();
+        }
+        conclude(cli, outcome, options.chaos.as_ref())
+    });
     // Those that hold anything stay.
     new_folders.iter().for_each(|folder| _ = std::fs::remove_dir(folder));
     status
@@ -135,7 +170,17 @@ fn print_notices<'n>(notices: impl Iterator<Item = &'n Notice>, is_kept: bool) {
     }
 }
 
-fn conclude(cli: &Cli, outcome: Outcome) -> Status {
+fn attach_chaos(trace: &Path, plan: Option<&Plan>, findings: Option<&Findings>) {
+    if let Some(Err(error)) =
+        plan.zip(findings).map(|(plan, found)| chaos::attach(trace, plan, found))
+    {
+        messages::warning(
+            error.context("the trace lacks its perturbations, so --chaos-from cannot use it"),
+        );
+    }
+}
+
+fn conclude(cli: &Cli, outcome: Outcome, plan: Option<&Plan>) -> Status {
     let finding = outcome.notices.iter().find(|notice| audit::is_finding(notice));
     let is_fatal =
         outcome.has_lost_process || (cli.strict && outcome.failure.is_some()) || finding.is_some();
@@ -153,6 +198,7 @@ fn conclude(cli: &Cli, outcome: Outcome) -> Status {
         is_kept,
     );
     if let Some(trace) = kept {
+        attach_chaos(trace, plan, outcome.findings.as_ref());
         if !cli.scrub_env {
             environment::warn_of_secrets();
         }

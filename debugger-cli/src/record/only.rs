@@ -49,9 +49,12 @@ pub fn run(cli: &Cli, given: &ArgMatches) -> Result<Status, Error> {
         std::env::current_exe().context("cannot find the path of `record`; is /proc mounted?")?;
     let (mut words, output) =
         (vec![own_path.into_os_string().into_vec()], template(cli).map_err(Error::Refused)?);
-    words.extend(
-        arguments::repeated(given, &["only", "output"]).into_iter().map(OsStringExt::into_vec),
-    );
+    let repeated = arguments::repeated(given, &["only", "output", "chaos_from"]);
+    words.extend(repeated.into_iter().map(OsStringExt::into_vec));
+    if let Some(trace) = &cli.chaos_from {
+        let trace = std::path::absolute(store::resolve(trace)).context("cannot use that trace")?;
+        words.push([b"--chaos-from=", trace.as_os_str().as_bytes()].concat());
+    }
     // A test can itself be a call of `record`, which needs no other in front of it.
     let is_recorder =
         |path: &[u8]| Path::new(OsStr::from_bytes(path)).file_name() == Some("record".as_ref());

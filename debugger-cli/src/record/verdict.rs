@@ -31,6 +31,10 @@ pub fn keeps_only_failures(cli: &Cli) -> bool {
 }
 
 pub fn keeps(cli: &Cli, outcome: &Outcome, trace: &Path) -> bool {
+    !keeps_only_failures(cli) || has_failed(cli, outcome, trace)
+}
+
+pub fn has_failed(cli: &Cli, outcome: &Outcome, trace: &Path) -> bool {
     let status = match outcome.status {
         Status::Exited(status) => status,
         Status::Signalled { signal, .. } => 128 + signal,
@@ -43,10 +47,7 @@ pub fn keeps(cli: &Cli, outcome: &Outcome, trace: &Path) -> bool {
     // Output that was not recorded, or cannot be read, may have matched.
     let may_match =
         || outcome.failure.is_some() || output_matches(trace, &cli.keep_if_output).unwrap_or(true);
-    !keeps_only_failures(cli)
-        || outcome.has_timed_out
-        || !is_ok
-        || (!cli.keep_if_output.is_empty() && may_match())
+    outcome.has_timed_out || !is_ok || (!cli.keep_if_output.is_empty() && may_match())
 }
 
 fn output_matches(trace: &Path, patterns: &[Regex]) -> Result<bool, TraceError> {

@@ -7,6 +7,7 @@ mod model;
 mod output;
 mod plain;
 mod project;
+mod signature;
 mod stacks;
 mod suspects;
 mod waits;
@@ -18,6 +19,7 @@ use clap::{Args, ValueHint};
 use model::Report;
 use retake_debugger::culprit;
 use retake_trace_format::is_trace;
+pub use signature::Signature;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 

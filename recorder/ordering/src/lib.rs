@@ -13,8 +13,10 @@ extern crate alloc;
 mod clock;
 mod governor;
 mod ledger;
+mod scheduler;
 mod turn;
 
 pub use governor::Governor;
 pub use ledger::{Edge, Holder, Ledger, Member, Permission};
+pub use scheduler::{LONG_PATIENCE, Permit, Scheduler, State};
 pub use turn::{Futex, Seat, Turn};

@@ -1,5 +1,6 @@
 //! Where the supervisor starts the runtime after each exec.
 
+use crate::chaos::Stage;
 use crate::clock;
 use crate::descriptors::Descriptors;
 use crate::protocol::{Boot, ImageRegion, Slot};
@@ -60,6 +61,7 @@ extern "C" fn boot(slot_number: u64) -> ! {
         active: 0,
         reaped_ticks: 0,
         governor: Governor::default(),
+        stage: Stage::new(),
         accesses: None,
         detours: Vec::new(),
         heap_end,

@@ -10,6 +10,7 @@ extern crate alloc;
 
 mod audit;
 mod boot;
+mod chaos;
 mod clock;
 mod cpuid;
 mod descriptors;
@@ -32,4 +33,5 @@ mod task;
 mod turns;
 
 pub use boot::start;
+pub use chaos::board;
 pub use supervisor::fail;

@@ -4,6 +4,7 @@
 //! [`Shared`] and then a [`Slot`] for each live task. What cannot wait for the log is a
 //! [`Request`], which costs a ptrace stop.
 
+use crate::chaos::board::Board;
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use retake_trace_format::cpu::Features;
@@ -50,6 +51,7 @@ pub struct Shared {
     pub(crate) recent_changes: [Change; RECENT_CHANGES],
     /// By a file's identity: 0 if none was mapped, else 1, or 2 more than its last change's number.
     pub(crate) file_buckets: [AtomicU64; FILE_BUCKETS],
+    pub chaos: Board,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -19,6 +19,8 @@ const TENURE: core::ops::Range<u64> = 20_000..400_000;
 /// a unit would otherwise make everything up to the next poll atomic.
 const PAUSE_ODDS: u32 = 4;
 const ACCESSES_TO_PAUSE: core::ops::Range<u64> = 2..10;
+/// How often checked code stops for the scheduler of a chaotic run, in nanoseconds.
+const CHAOTIC_REVIEW: u64 = 100_000;
 
 impl Task {
     /// Changes over if it is time, and returns whether threads run in parallel.
@@ -77,6 +79,14 @@ impl Task {
                 Ok(runner) => unsafe { runner.run(self.machine, |_| false) },
                 Err(stop) => return stop,
             };
+            if let Some(rest) = departure.past_probe() {
+                // A task that may have rested must check its permissions again.
+                if !self.note_probe() || is_parallel {
+                    return Stop::Probe;
+                }
+                next = Ok(rest);
+                continue;
+            }
             let (engine, machine) = self.engine();
             next = engine.follow(departure, machine, flavour.after_tick());
             // Code that is still being translated can go a long way without a poll.
@@ -95,8 +105,13 @@ impl Task {
     }
 
     #[inline(never)]
-    fn run_in_parallel(&mut self, runner: Runner) -> Departure {
-        let next_review = self.next_review();
+    fn run_in_parallel(&mut self, mut runner: Runner) -> Departure {
+        let passed = self.actor.as_ref().and_then(|actor| actor.passed);
+        let next_review = if self.is_chaotic() {
+            clock::monotonic() + CHAOTIC_REVIEW
+        } else {
+            self.next_review()
+        };
         self.step_out();
         let (mailbox, random, beat, tenure_end) =
             (self.mailbox, &mut self.random, self.last_beat, self.tenure_end);
@@ -105,7 +120,7 @@ impl Task {
             machine.set_budget(budget, budget);
         };
         renew(self.machine);
-        let goes_on = |machine: &mut Machine| {
+        let mut goes_on = |machine: &mut Machine| {
             renew(machine);
             mailbox.ticks.store(machine.position().tick, Relaxed);
             let deadline =
@@ -113,9 +128,15 @@ impl Task {
             let is_due = deadline != u64::MAX && clock::monotonic() >= deadline;
             !(is_due || mailbox.has_signal() || shared().beat.load(Relaxed) != beat)
         };
-        // SAFETY: the task's machine and handlers are installed. Whoever empties the cache first
-        // waits for this task to rest.
-        let departure = unsafe { runner.run(self.machine, goes_on) };
+        let departure = loop {
+            // SAFETY: the task's machine and handlers are installed. Whoever empties the cache
+            // first waits for this task to rest.
+            let departure = unsafe { runner.run(self.machine, &mut goes_on) };
+            match departure.past_probe() {
+                Some(rest) if passed == Some(self.machine.position()) => runner = rest,
+                _ => break departure,
+            }
+        };
         if departure.needs_correction() {
             self.finish_instruction();
         }

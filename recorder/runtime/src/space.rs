@@ -1,5 +1,6 @@
 //! What the tasks of one address space share, and what the threads of one process do.
 
+use crate::chaos::Stage;
 use crate::mailbox::Mailbox;
 use crate::mirrors::Mirror;
 use crate::order::{self, Handle};
@@ -27,6 +28,8 @@ pub struct Space {
     /// The final clocks of the members that have been freed.
     pub reaped_ticks: u64,
     pub governor: Governor,
+    /// In a chaotic run.
+    pub stage: Option<Box<Stage>>,
     /// Working memory for misses.
     pub accesses: Option<Box<Accesses>>,
     pub detours: Vec<Option<Mirror>>,

@@ -1,5 +1,6 @@
 //! One guest thread, and the loop that runs it.
 
+use crate::chaos::Actor;
 use crate::descriptors::Descriptors;
 use crate::log::Log;
 use crate::mailbox::Mailbox;
@@ -11,6 +12,7 @@ use crate::syscalls::buffers::Buffers;
 use crate::syscalls::seccomp::Filters;
 use crate::turns;
 use crate::{audit, clock};
+use alloc::boxed::Box;
 use alloc::rc::Rc;
 use core::cell::RefCell;
 use core::ptr::NonNull;
@@ -56,18 +58,22 @@ pub struct Task {
     /// When this turn first kept another task waiting, and how much of a slice it gets, of 256.
     pub contested_since: Option<(u64, u8)>,
     pub last_beat: u32,
+    /// In a chaotic run.
+    pub actor: Option<Box<Actor>>,
     space: NonNull<Space>,
 }
 
 impl Task {
     pub fn new(
         id: TaskId,
-        space: NonNull<Space>,
+        mut space: NonNull<Space>,
         process: Rc<Process>,
         descriptors: Rc<RefCell<Descriptors>>,
         signals: Signals,
     ) -> Self {
         let (mailbox, machine) = Mailbox::allocate();
+        // SAFETY: the caller has the turn, or the space has no task yet.
+        let actor = unsafe { space.as_mut() }.stage.as_mut().map(|stage| stage.admit(id));
         Self {
             machine,
             id,
@@ -91,6 +97,7 @@ impl Task {
             finished: None,
             contested_since: None,
             last_beat: shared().beat.load(Ordering::Relaxed),
+            actor,
             space,
         }
     }
@@ -135,9 +142,12 @@ impl Task {
     pub fn run(&mut self) -> ! {
         self.renew_budget();
         self.apply_mask();
+        if self.is_chaotic() {
+            self.begin_chaotically();
+        }
         loop {
             while self.mailbox.has_signal() {
-                self.deliver_queued();
+                if self.is_chaotic() { self.deliver_chaotically() } else { self.deliver_queued() }
             }
             let mut next = Some(self.run_guest());
             while let Some(stop) = next {
@@ -152,8 +162,10 @@ impl Task {
         match stop {
             Stop::Miss => return self.miss(),
             Stop::Syscall if audit::is_on() => self.audited_syscall(),
+            Stop::Syscall if self.is_chaotic() => self.call_chaotically(),
             Stop::Syscall => self.syscall(),
             Stop::Poll => self.poll(),
+            Stop::Paused if self.is_chaotic() => self.spin_chaotically(),
             Stop::Paused if self.keeps_others_waiting() => self.yield_turn(),
             Stop::Paused => {}
             Stop::Special => self.special_instruction(),
@@ -162,9 +174,15 @@ impl Task {
             Stop::NeedsThisProcessor => self.tie_to_processor(),
             Stop::Fault => self.processor_fault(),
             Stop::Unfetchable(place) => self.fetch_fault(place.address),
-            Stop::Arrived | Stop::Probe => unreachable!("a recording never steps"),
+            Stop::Probe => self.perturb_at_probe(),
+            Stop::Arrived => unreachable!("a recording never steps"),
         }
         None
+    }
+
+    #[inline]
+    pub fn is_chaotic(&self) -> bool {
+        self.actor.is_some()
     }
 
     pub fn keeps_others_waiting(&self) -> bool {
@@ -186,6 +204,9 @@ impl Task {
         self.consult_governor();
         if self.keeps_others_waiting() {
             self.share_time();
+        }
+        if self.is_chaotic() {
+            self.poll_chaotically();
         }
     }
 }

@@ -99,6 +99,9 @@ impl Task {
 
     /// Gives up the turn, and rests. Until [`Task::acquire`], the task may use only what is its own.
     pub fn release(&mut self) {
+        if self.is_chaotic() {
+            self.leave_stage();
+        }
         self.log_release();
         order::with(|order| {
             order.end_turn();

@@ -4,8 +4,11 @@ use super::section::{self, Reader, kind};
 use super::{TraceError, layout};
 use crate::VERSION;
 use crate::index::Hash;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use std::io;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +42,40 @@ impl Attachment {
         }
         bytes.extend(section::encode(kind::CLOSING, &())?);
         Ok(bytes)
+    }
+
+    /// Attaches something that was never a file, to the trace in `folder`.
+    pub fn add(folder: &Path, kind: &str, contents: &[u8]) -> io::Result<()> {
+        let mut all = read_list(folder).map_err(io::Error::other)?;
+        let (hash, length) = (Hash(blake3::hash(contents).into()), contents.len() as u64);
+        let (key, path, owner) = Default::default();
+        let added = Self { kind: kind.into(), key, path, owner, hash, length };
+        DirBuilder::new().recursive(true).mode(0o700).create(folder.join(layout::ATTACHMENTS))?;
+        // A list that is half written would spoil the whole trace.
+        let write = |name: &str, bytes: &[u8]| {
+            let draft = folder.join(name).with_added_extension("tmp");
+            let mut options = File::options();
+            options.write(true).create(true).truncate(true).mode(0o600);
+            options.open(&draft)?.write_all(bytes)?;
+            fs::rename(draft, folder.join(name))
+        };
+        write(&added.name(), contents)?;
+        all.push(added);
+        write(Self::LIST, &Self::encode_list(&all)?)
+    }
+
+    pub(crate) fn decode<T: DeserializeOwned>(
+        &self,
+        folder: &Path,
+        limit: u64,
+    ) -> Result<T, TraceError> {
+        let (path, mut bytes) = (folder.join(self.name()), Vec::new());
+        let read = layout::open(&path)?.take(limit).read_to_end(&mut bytes);
+        read.map_err(|cause| TraceError::from_io(&path, cause))?;
+        match postcard::take_from_bytes(&bytes) {
+            Ok((value, [])) if blake3::hash(&bytes) == self.hash.0 => Ok(value),
+            _ => Err(TraceError::damaged(&path, "it is not what the list of attachments says")),
+        }
     }
 }
 

@@ -2,6 +2,8 @@
 
 use super::{DEFAULT, IGNORE, IGNORED_BY_DEFAULT, STOPPING, requeue};
 use crate::mailbox::Fault;
+use crate::mirrors;
+use crate::syscalls::for_guest;
 use crate::task::Task;
 use retake_runtime::signals::{self, Action, FAULTS, Info, bit};
 use retake_runtime::sys;
@@ -9,7 +11,27 @@ use retake_trace_format::record::EventKind;
 
 impl Task {
     pub fn deliver_queued(&mut self) {
-        let Some(info) = self.mailbox.take_signal() else { return };
+        self.mailbox.take_signal().inspect(|info| self.deliver(*info));
+    }
+
+    /// Leaves the queued signal pending until [`Task::apply_mask`], as if it had been sent later.
+    /// Returns whether it could: a sender that shares memory with this task could tell.
+    pub fn put_signal_off(&mut self) -> bool {
+        let Some(info) = self.mailbox.take_signal() else { return false };
+        let is_from_process = matches!(info.code, libc::SI_USER | libc::SI_QUEUE | libc::SI_TKILL);
+        let is_from_itself = info.address as u32 == for_guest(libc::SYS_getpid, [0; 6]) as u32;
+        let is_noticed = (is_from_process && is_from_itself) || mirrors::exist();
+        // Real-time signals would lose their place in the queue.
+        let can_wait = !is_noticed && bit(info.signal) & FAULTS == 0 && info.signal < 32;
+        if can_wait {
+            requeue(&info)
+        } else {
+            self.deliver(info)
+        }
+        can_wait
+    }
+
+    fn deliver(&mut self, info: Info) {
         let signal = bit(info.signal);
         let mask = self.signals.interrupted_mask.take().unwrap_or(self.signals.mask);
         let action = self.signals.action(info.signal);
