@@ -4,6 +4,7 @@
 
 mod harness;
 
+mod audit;
 mod capture;
 mod crafted;
 mod damage;

@@ -12,7 +12,9 @@ mod table;
 
 pub use names::{errno_name, signal_name};
 pub use print::Printed;
-pub use row::{Argument, Blocking, Custom, Handling, Length, Mixed, Returns, Row, Variant};
+pub use row::{
+    Argument, Blocking, Custom, Handling, Length, MAX_ADDRESS, Mixed, Returns, Row, Variant,
+};
 
 /// The row for a call, after its request, command or option has chosen among the variants.
 #[inline]

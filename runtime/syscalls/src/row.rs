@@ -1,5 +1,8 @@
 //! The vocabulary of the table.
 
+/// No socket address is longer.
+pub const MAX_ADDRESS: u64 = 128;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Row {
     pub name: &'static str,
@@ -7,6 +10,8 @@ pub struct Row {
     pub returns: Returns,
     pub blocking: Blocking,
     pub handling: Handling,
+    /// The result may count bytes that the kernel did not write.
+    pub may_skip: bool,
 }
 
 /// The meaning of one argument. A null pointer is always passed on untouched.
@@ -77,13 +82,11 @@ pub enum Argument {
     SentMessages {
         count: u8,
     },
-    /// A structure of `size` bytes, treated as [`Argument::Out`]. At `pointer_at` it holds a
-    /// pointer to another such buffer, whose length is `unit` times the `u32` at `count_at`.
+    /// A structure that is treated as [`Argument::Out`]. At each of these offsets it holds a
+    /// pointer to another such buffer. [`Length::Inside`] refers to the structure for those too.
     Nested {
-        size: u32,
-        pointer_at: u32,
-        count_at: u32,
-        unit: u32,
+        size: Length,
+        pointers: &'static [(u32, Length)],
     },
 }
 
@@ -111,8 +114,13 @@ pub enum Length {
         unit: u32,
         header: u32,
     },
-    /// The `u32` that that argument points to, as with `socklen_t *`.
+    /// `unit` times the `u32` that that argument points to, as with `socklen_t *`.
     Behind {
+        argument: u8,
+        unit: u32,
+    },
+    /// The same for a socket address, which has at most [`MAX_ADDRESS`] bytes.
+    AddressBehind {
         argument: u8,
     },
     /// As many bits as that 32-bit argument says, rounded up to whole 64-bit words.
@@ -129,6 +137,23 @@ pub enum Length {
         unit: u32,
         header: u32,
     },
+    /// The same for a `u64`.
+    InsideLong {
+        offset: u32,
+        unit: u32,
+        header: u32,
+    },
+    /// The size that an ioctl's request encodes. Its variant is chosen whatever that is.
+    Encoded,
+    /// Only the kernel knows. It is given a copy of `most` bytes, and faults if it writes more.
+    Unstated {
+        most: u32,
+    },
+}
+
+impl Length {
+    /// Where an ioctl's request holds a size.
+    pub const ENCODED_BITS: u64 = 0x3fff << 16;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -161,6 +186,8 @@ pub enum Handling {
 #[derive(Clone, Copy, Debug)]
 pub struct Variant {
     pub selector: u64,
+    /// The bits in which a value may differ from the selector.
+    pub ignored: u64,
     /// The selector's name, such as `TCGETS`.
     pub name: &'static str,
     pub row: Row,
@@ -170,14 +197,23 @@ impl Variant {
     /// The selector of a last variant that takes every value which the others do not.
     pub const OTHER: u64 = u64::MAX;
 
+    pub(crate) const fn new(selector: u64, name: &'static str, row: Row) -> Self {
+        let ignored = match row.arguments {
+            _ if selector == Self::OTHER => u64::MAX,
+            [.., Argument::Out(Length::Encoded)] => Length::ENCODED_BITS,
+            _ => 0,
+        };
+        Self { selector, ignored, name, row }
+    }
+
     /// Whether the name is that of a C constant. One in lower case only describes the variant.
     pub fn is_constant(&self) -> bool {
         self.name.starts_with(|first: char| first.is_ascii_uppercase())
     }
 
     #[inline]
-    pub(crate) fn find(variants: &'static [Self], selector: u64) -> Option<&'static Self> {
-        variants.iter().find(|variant| [selector, Self::OTHER].contains(&variant.selector))
+    pub fn find(variants: &'static [Self], selector: u64) -> Option<&'static Self> {
+        variants.iter().find(|variant| (selector ^ variant.selector) & !variant.ignored == 0)
     }
 }
 
@@ -222,7 +258,9 @@ pub enum Custom {
     Vmsplice,
     /// `truncate`, `ftruncate` and `fallocate`.
     Resize,
-    /// `open`, `openat`, `openat2` and `creat`, which may truncate a mapped file.
+    /// `FICLONE` and other requests that change what the file in argument 0 holds.
+    Rewrite,
+    /// `open`, `creat` and their kin, which may truncate a mapped file.
     Open,
     /// `getrlimit`, `setrlimit` and `prlimit64`.
     Rlimit,

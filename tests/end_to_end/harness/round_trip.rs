@@ -111,6 +111,7 @@ pub fn assert_replays(source: &str, build: Build) {
         let run: fn(&mut Command) -> Outcome =
             if round % 2 == 0 { Run::run } else { Run::run_into_pipes };
         let mut record = sandbox.record(&["--threads", mode, "-o", "trace", "--", &program]);
+        record.env("RETAKE_AUDIT", env::var_os("RETAKE_AUDIT").unwrap_or_default());
         let recorded = run(&mut record).ends(expected);
         assert!(!recorded.stdout.is_empty(), "no output came through: {recorded}");
         run(&mut sandbox.replay(&["run", "./trace"])).repeats(&recorded);

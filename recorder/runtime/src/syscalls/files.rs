@@ -54,6 +54,12 @@ impl Task {
         }
     }
 
+    pub fn rewrite(&mut self, invocation: &Invocation) {
+        if self.forward(invocation).is_some() {
+            changed_from(libc::SYS_fstat, invocation.arguments[0], 0);
+        }
+    }
+
     pub fn resize(&mut self, invocation: &Invocation) {
         let [file, size_or_mode, offset, ..] = invocation.arguments;
         if self.forward(invocation) != Some(0) {

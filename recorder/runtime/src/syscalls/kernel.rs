@@ -4,7 +4,7 @@ use super::Invocation;
 use crate::descriptors::{self, Descriptor, Kind};
 use crate::output::Until;
 use crate::task::Task;
-use crate::{clock, file_changes, mirrors, order};
+use crate::{audit, clock, file_changes, mirrors, order};
 use core::sync::atomic::Ordering;
 use retake_runtime::{memory, sys};
 use retake_syscalls::{Argument, Blocking};
@@ -43,8 +43,9 @@ impl Task {
         let output = descriptor.filter(|_| sends).and_then(|descriptor| descriptor.output);
         let mask = waiting_mask(invocation);
         // Output from shared memory is kept, and only a copy can be both kept and written.
-        let needs_copy =
-            output.is_some() && self.buffers.ranges().any(|(range, _)| mirrors::overlap(range));
+        let needs_copy = self.buffers.needs_scratch()
+            || (output.is_some()
+                && self.buffers.ranges().any(|(range, _)| mirrors::overlap(range)));
         let result = if needs_copy || (may_block && !self.is_alone()) {
             self.execute_without_turn(invocation, output, kernel)?
         } else {
@@ -54,7 +55,11 @@ impl Task {
             if order::with(|order| order.is_parallel()) {
                 self.claim_buffers(descriptor.filter(|_| sends));
             }
-            self.execute_in_turn(invocation, output, kernel)?
+            let result = self.execute_in_turn(invocation, output, kernel)?;
+            if self.buffers.fell_short(result) {
+                self.log_uncounted(invocation, result, descriptor.is_some() && !may_block);
+            }
+            result
         };
         if result == INTERRUPTED && self.mailbox.has_signal() {
             self.signals.interrupted_mask = mask;
@@ -101,6 +106,15 @@ impl Task {
     }
 
     #[inline(never)]
+    fn log_uncounted(&mut self, invocation: &Invocation, result: i64, reads_file: bool) {
+        let flags = || descriptors::query(invocation.arguments[0], libc::F_GETFL);
+        let is_direct = || reads_file && flags() as i32 & libc::O_DIRECT != 0;
+        let (buffers, log) = (core::mem::take(&mut self.buffers), self.log);
+        buffers.log_uncounted(log, result, self.space().engine.regions(), is_direct);
+        self.buffers = buffers;
+    }
+
+    #[inline(never)]
     fn execute_without_turn(
         &mut self,
         invocation: &Invocation,
@@ -124,6 +138,11 @@ impl Task {
         let fitted = self.buffers.copy_back(result);
         let shown = if fitted { result } else { sys::error(libc::EFAULT) };
         self.finish(invocation.call, shown);
+        if audit::is_on()
+            && let Some(address) = self.buffers.overrun(result)
+        {
+            self.report_unlogged(&invocation.call, format_args!("wrote the byte at {address:#x}"));
+        }
         self.buffers.log_copies(self.log, result, fitted);
         Some(shown)
     }
@@ -181,13 +200,22 @@ impl Task {
     /// After `length` bytes went to a descriptor, accounts for the memory that may have changed.
     #[inline]
     fn wrote(&mut self, invocation: &Invocation, descriptor: Descriptor, length: u64) {
-        let [fd, _, _, offset, ..] = invocation.arguments;
+        let [fd, _, _, offset, _, flags] = invocation.arguments;
         let offsets = || {
             let is_positioned = matches!(
                 invocation.number,
                 libc::SYS_pwrite64 | libc::SYS_pwritev | libc::SYS_pwritev2
             );
+            let appends = || {
+                let is_asked =
+                    invocation.number == libc::SYS_pwritev2 && flags as i32 & libc::RWF_APPEND != 0;
+                is_asked || descriptors::query(fd, libc::F_GETFL) as i32 & libc::O_APPEND != 0
+            };
             match is_positioned && offset != u64::MAX {
+                // The kernel then ignores the offset.
+                true if descriptor.kind != Kind::ProcessMemory && appends() => {
+                    file_changes::from(0)
+                }
                 true => Range::new(offset, length),
                 false => {
                     Range::new(descriptors::offset(fd).unwrap_or(0).saturating_sub(length), length)

@@ -22,7 +22,7 @@ use crate::task::Task;
 use core::mem::MaybeUninit;
 use retake_runtime::memory::{self, Inaccessible};
 use retake_runtime::sys;
-use retake_syscalls::{Argument, Custom, Handling, Lookup, Row};
+use retake_syscalls::{Argument, Custom, Handling, Lookup, MAX_ADDRESS, Row};
 use retake_trace_format::record::{Call, Effect, EventKind};
 use retake_trace_format::{Gpr, Range};
 
@@ -175,6 +175,7 @@ impl Task {
             Custom::Dup => self.dup(invocation),
             Custom::Open => self.open(invocation),
             Custom::Resize => self.resize(invocation),
+            Custom::Rewrite => self.rewrite(invocation),
             Custom::Transfer => self.transfer(invocation),
             Custom::Vmsplice => self.vmsplice(invocation),
             Custom::Rlimit => self.rlimit(invocation),
@@ -221,7 +222,6 @@ impl Task {
 
     #[inline]
     fn log_arguments(&mut self, invocation: &Invocation) {
-        const MAX_ADDRESS: u64 = 128;
         for (index, argument) in invocation.row.arguments.iter().enumerate() {
             match *argument {
                 Argument::Path => self.log_argument(index, invocation.arguments[index], None),
@@ -276,6 +276,7 @@ fn changes_memory_at_large(custom: Custom) -> bool {
             | Shmdt
             | Exec
             | Resize
+            | Rewrite
             | ProcessVm
             | SemaphoreValues
     )

@@ -43,11 +43,12 @@ pub const CALLS: Calls = calls! {
     72 fcntl(Fd, Int, Hex).select(1, INT, FCNTL, EINVAL);
     73 flock(Fd, FLOCK_FLAGS).blocks();
 
-    74 fsync(Fd);
-    75 fdatasync(Fd);
-    162 sync();
-    306 syncfs(Fd);
-    277 sync_file_range(Fd, Long, Long, Hex);
+    // These wait only for a disk, but for so long that other threads should go on.
+    74 fsync(Fd).blocks();
+    75 fdatasync(Fd).blocks();
+    162 sync().blocks();
+    306 syncfs(Fd).blocks();
+    277 sync_file_range(Fd, Long, Long, Hex).blocks();
     187 readahead(Fd, Long, Size);
     221 fadvise64(Fd, Long, Long, Int);
     451 cachestat(Fd, Pointer, out(40), Hex);
@@ -96,6 +97,7 @@ const FCNTL: Variants = variants! { fcntl(Fd, Int):
     F_NOTIFY = 1026 => (Hex);
     F_DUPFD_QUERY = 1027 => (Fd);
     F_CREATED_QUERY = 1028 => ();
+    F_CANCELLK = 1029 => ().absent(EINVAL);
     F_DUPFD_CLOEXEC = 1030 => (Fd).custom(Custom::Dup);
     F_SETPIPE_SZ = 1031 => (Int);
     F_GETPIPE_SZ = 1032 => ();
@@ -103,4 +105,8 @@ const FCNTL: Variants = variants! { fcntl(Fd, Int):
     F_GET_SEALS = 1034 => ();
     F_GET_RW_HINT = 1035 => (out(8));
     F_SET_RW_HINT = 1036 => (Pointer);
+    F_GET_FILE_RW_HINT = 1037 => (out(8));
+    F_SET_FILE_RW_HINT = 1038 => (Pointer);
+    F_GETDELEG = 1039 => (out(8));
+    F_SETDELEG = 1040 => (Pointer);
 };

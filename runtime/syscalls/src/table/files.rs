@@ -6,9 +6,7 @@ use libc::EINVAL;
 const STAT: Argument = out(144);
 const STATFS: Argument = out(120);
 const FILE_HANDLE: Argument = Out(Inside { offset: 0, unit: 1, header: 8 });
-const XATTR_ARGS: Argument = Nested { size: 16, pointer_at: 0, count_at: 8, unit: 1 };
-const MOUNT_IDS: Argument =
-    Filled { capacity: Counted { argument: 2, unit: 8, header: 0 }, unit: 8, header: 0 };
+const XATTR_ARGS: Argument = nested(16, &[(0, inside(8, 1))]);
 
 pub const CALLS: Calls = calls! {
     // Opening a FIFO waits for its other end.
@@ -17,7 +15,7 @@ pub const CALLS: Calls = calls! {
     257 openat(DirFd, Path, OPEN_FLAGS, Mode).blocks().custom(Custom::Open);
     437 openat2(DirFd, Path, Pointer, Size).blocks().custom(Custom::Open);
     303 name_to_handle_at(DirFd, Path, Pointer, Pointer, AT_FLAGS).split(4, 1, NAME_TO_HANDLE);
-    304 open_by_handle_at(DirFd, Pointer, OPEN_FLAGS).blocks();
+    304 open_by_handle_at(DirFd, Pointer, OPEN_FLAGS).split(2, 0o1000, OPEN_BY_HANDLE);
     319 memfd_create(Path, MEMFD_FLAGS);
     76 truncate(Path, Long).custom(Custom::Resize);
     77 ftruncate(Fd, Long).custom(Custom::Resize);
@@ -40,6 +38,7 @@ pub const CALLS: Calls = calls! {
     80 chdir(Path);
     81 fchdir(Fd);
     161 chroot(Path);
+    472 fchroot(Fd, Hex);
     95 umask(Mode);
 
     82 rename(Path, Path);
@@ -89,6 +88,7 @@ pub const CALLS: Calls = calls! {
     199 fremovexattr(Fd, Path);
     466 removexattrat(DirFd, Path, AT_FLAGS, Path);
 
+    139 sysfs(Int, Hex, Hex).select(0, INT, SYSFS, EINVAL);
     136 ustat(Hex, out(32));
     137 statfs(Path, STATFS);
     138 fstatfs(Fd, STATFS);
@@ -105,7 +105,7 @@ pub const CALLS: Calls = calls! {
     433 fspick(DirFd, Path, Hex);
     442 mount_setattr(DirFd, Path, AT_FLAGS, Pointer, Size);
     457 statmount(Pointer, Out(bytes(2)), Size, Hex);
-    458 listmount(Pointer, MOUNT_IDS, Size, Hex);
+    458 listmount(Pointer, filled_longs(2), Size, Hex);
     179 quotactl(Hex, Path, Int, Pointer).select(0, QUOTA_COMMAND, QUOTACTL, EINVAL);
     443 quotactl_fd(Fd, Hex, Int, Pointer).select(1, QUOTA_COMMAND, QUOTACTL_FD, EINVAL);
 };
@@ -113,6 +113,17 @@ pub const CALLS: Calls = calls! {
 const NAME_TO_HANDLE: Variants = variants! { name_to_handle_at(DirFd, Path, FILE_HANDLE):
     AT_HANDLE_MNT_ID_UNIQUE = 1 => (out(8), AT_FLAGS);
     other = ANY => (out(4), AT_FLAGS);
+};
+
+const OPEN_BY_HANDLE: Variants = variants! { open_by_handle_at(DirFd, Pointer, OPEN_FLAGS):
+    truncating = 0o1000 => ().blocks().custom(Custom::Open);
+    other = ANY => ().blocks();
+};
+
+const SYSFS: Variants = variants! { sysfs(Int):
+    index = 1 => (Path);
+    name = 2 => (Int, Out(Unstated { most: 256 }));
+    count = 3 => ();
 };
 
 /// The low byte is the type of quota.
@@ -130,6 +141,15 @@ macro_rules! quota_commands {
             Q_GETQUOTA = 0x80_0007 << 8 => (Int, out(72));
             Q_SETQUOTA = 0x80_0008 << 8 => (Int, Pointer);
             Q_GETNEXTQUOTA = 0x80_0009 << 8 => (Int, out(72));
+            Q_XQUOTAON = 0x5801 << 8 => (Int, Pointer);
+            Q_XQUOTAOFF = 0x5802 << 8 => (Int, Pointer);
+            Q_XGETQUOTA = 0x5803 << 8 => (Int, out(112));
+            Q_XSETQLIM = 0x5804 << 8 => (Int, Pointer);
+            Q_XGETQSTAT = 0x5805 << 8 => (Int, out(80));
+            Q_XQUOTARM = 0x5806 << 8 => (Int, Pointer);
+            Q_XQUOTASYNC = 0x5807 << 8 => ();
+            Q_XGETQSTATV = 0x5808 << 8 => (Int, out(160));
+            Q_XGETNEXTQUOTA = 0x5809 << 8 => (Int, out(112));
         }
     };
 }

@@ -36,5 +36,5 @@ const FUTEX: Variants = variants! { futex(Pointer, FUTEX_FLAGS):
     FUTEX_TRYLOCK_PI = 8 => ().custom(Custom::PiFutex);
     FUTEX_WAIT_REQUEUE_PI = 11 => (Int, Pointer, Pointer).refused(ENOSYS, REQUEUE_PI);
     FUTEX_CMP_REQUEUE_PI = 12 => (Int, Int, Pointer, Int).refused(ENOSYS, REQUEUE_PI);
-    FUTEX_FD = 2 => (Int).refused_quietly(ENOSYS, super::refused::NOT_IN_LINUX);
+    FUTEX_FD = 2 => (Int).absent(ENOSYS);
 };

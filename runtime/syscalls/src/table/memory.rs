@@ -33,4 +33,15 @@ pub const CALLS: Calls = calls! {
         .custom(Custom::ProcessVm);
     311 process_vm_writev(Int, Pointer, Size, Pointer, Size, Hex).custom(Custom::ProcessVm);
     448 process_mrelease(Fd, Hex);
+    440 process_madvise(Fd, Pointer, Size, ADVICE, Hex).split(3, INT, PROCESS_MADVISE);
+    447 memfd_secret(FD_FLAGS);
+};
+
+// Before Linux 6.13 the kernel took only these four, which change no contents.
+const PROCESS_MADVISE: Variants = variants! { process_madvise(Fd, Pointer, Size, ADVICE, Hex):
+    MADV_WILLNEED = 3 => ();
+    MADV_COLD = 20 => ();
+    MADV_PAGEOUT = 21 => ();
+    MADV_COLLAPSE = 25 => ();
+    other = ANY => ().refused(libc::EINVAL, "it can discard memory behind the recorder");
 };

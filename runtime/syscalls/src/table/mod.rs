@@ -22,7 +22,7 @@ mod time;
 use crate::{Argument, Row};
 
 /// One more than the highest call number.
-pub const LIMIT: usize = 470;
+pub const LIMIT: usize = 473;
 
 /// How a call that is not in the table is shown.
 pub static UNKNOWN: Row = Row::plain("", &[Argument::Hex; 6]);

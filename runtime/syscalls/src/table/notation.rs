@@ -23,11 +23,11 @@ macro_rules! variants {
         $call:ident $common:tt:
         $($name:ident = $selector:expr => $arguments:tt $(.$modifier:ident $with:tt)*;)*
     ) => {
-        &[$(Variant {
-            selector: $selector,
-            name: stringify!($name),
-            row: row!($call $common $arguments) $(.$modifier $with)*,
-        }),*]
+        &[$(Variant::new(
+            $selector,
+            stringify!($name),
+            row!($call $common $arguments) $(.$modifier $with)*,
+        )),*]
     };
 }
 
@@ -70,9 +70,29 @@ pub const fn filled_items(argument: u8, unit: u32) -> Argument {
     Filled { capacity: items(argument, unit), unit, header: 0 }
 }
 
+/// An array of `u64` with its 64-bit count in that argument, where the result counts those filled.
+pub const fn filled_longs(argument: u8) -> Argument {
+    Filled { capacity: Counted { argument, unit: 8, header: 0 }, unit: 8, header: 0 }
+}
+
 /// A buffer whose size that argument points to.
 pub const fn behind(argument: u8) -> Argument {
-    Out(Behind { argument })
+    Out(Behind { argument, unit: 1 })
+}
+
+/// A socket address whose size that argument points to.
+pub const fn address(argument: u8) -> Argument {
+    Out(AddressBehind { argument })
+}
+
+/// As many items of `unit` bytes as the `u32` at that offset of the structure says.
+pub const fn inside(offset: u32, unit: u32) -> Length {
+    Inside { offset, unit, header: 0 }
+}
+
+/// A structure of `size` bytes that points to further outputs.
+pub const fn nested(size: u32, pointers: &'static [(u32, Length)]) -> Argument {
+    Nested { size: Fixed(size), pointers }
 }
 
 impl Row {
@@ -83,6 +103,7 @@ impl Row {
             returns: Returns::Number,
             blocking: Blocking::Never,
             handling: Handling::Plain,
+            may_skip: false,
         }
     }
 
@@ -92,6 +113,10 @@ impl Row {
 
     pub(super) const fn on_stream(self) -> Self {
         Self { blocking: Blocking::OnStream, ..self }
+    }
+
+    pub(super) const fn may_skip(self) -> Self {
+        Self { may_skip: true, ..self }
     }
 
     pub(super) const fn returns_address(self) -> Self {
@@ -109,6 +134,11 @@ impl Row {
     /// For a refusal that programs meet natively too.
     pub(super) const fn refused_quietly(self, errno: i32, reason: &'static str) -> Self {
         Self { handling: Handling::Refused { errno, reason, notice: false }, ..self }
+    }
+
+    /// For what Linux itself answers with this error.
+    pub(super) const fn absent(self, errno: i32) -> Self {
+        self.refused_quietly(errno, "Linux does not implement it on x86-64")
     }
 
     pub(super) const fn select(

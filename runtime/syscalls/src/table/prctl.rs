@@ -1,13 +1,19 @@
 //! The calls that set and query a task's modes.
 
 use super::notation::*;
-use libc::{EINVAL, EPERM};
+use libc::{EINVAL, ENOSYS, EPERM};
+
+const MOVES_HEAP: &str = "it moves the heap behind the recorder";
+const PORTS: &str = "input from I/O ports is not recorded";
 
 pub const CALLS: Calls = calls! {
     157 prctl(Int, Hex, Hex, Hex, Hex).select(0, INT, PRCTL, EINVAL);
     158 arch_prctl(Hex, Hex).split(0, INT, ARCH_PRCTL);
     317 seccomp(Int, Hex, Pointer).split(0, INT, SECCOMP);
     135 personality(Hex).split(0, INT, PERSONALITY);
+    154 modify_ldt(Int, Pointer, Size).split(0, INT, MODIFY_LDT);
+    172 iopl(Int).split(0, INT, IOPL);
+    173 ioperm(Hex, Size, Int).split(2, INT, IOPERM);
 };
 
 const PRCTL: Variants = variants! { prctl(Int):
@@ -35,7 +41,7 @@ const PRCTL: Variants = variants! { prctl(Int):
     PR_TASK_PERF_EVENTS_ENABLE = 32 => ();
     PR_MCE_KILL = 33 => (Long, Long);
     PR_MCE_KILL_GET = 34 => ();
-    PR_SET_MM = 35 => (Int, Hex, Hex).refused(EPERM, "it moves the heap behind the recorder");
+    PR_SET_MM = 35 => (Int, Hex, Hex).split(1, INT, SET_MM);
     PR_SET_CHILD_SUBREAPER = 36 => (Long);
     PR_GET_CHILD_SUBREAPER = 37 => (out(4));
     PR_SET_NO_NEW_PRIVS = 38 => (Long);
@@ -57,9 +63,68 @@ const PRCTL: Variants = variants! { prctl(Int):
     PR_GET_MEMORY_MERGE = 68 => ();
     PR_TIMER_CREATE_RESTORE_IDS = 77 => (Long);
     PR_FUTEX_HASH = 78 => (Long, Long);
+    PR_RSEQ_SLICE_EXTENSION = 79 => (Long, Long);
     PR_GET_AUXV = 0x4155_5856 => (filled(2), Size);
     PR_SET_VMA = 0x5356_4d41 => (Long, Pointer, Size, Path);
     PR_SET_PTRACER = 0x5961_6d61 => (Long);
+
+    PR_GET_UNALIGN = 5 => ().absent(EINVAL);
+    PR_SET_UNALIGN = 6 => ().absent(EINVAL);
+    PR_GET_FPEMU = 9 => ().absent(EINVAL);
+    PR_SET_FPEMU = 10 => ().absent(EINVAL);
+    PR_GET_FPEXC = 11 => ().absent(EINVAL);
+    PR_SET_FPEXC = 12 => ().absent(EINVAL);
+    PR_GET_ENDIAN = 19 => ().absent(EINVAL);
+    PR_SET_ENDIAN = 20 => ().absent(EINVAL);
+    PR_MPX_ENABLE_MANAGEMENT = 43 => ().absent(EINVAL);
+    PR_MPX_DISABLE_MANAGEMENT = 44 => ().absent(EINVAL);
+    PR_SET_FP_MODE = 45 => ().absent(EINVAL);
+    PR_GET_FP_MODE = 46 => ().absent(EINVAL);
+    PR_SVE_SET_VL = 50 => ().absent(EINVAL);
+    PR_SVE_GET_VL = 51 => ().absent(EINVAL);
+    PR_PAC_RESET_KEYS = 54 => ().absent(EINVAL);
+    PR_SET_TAGGED_ADDR_CTRL = 55 => ().absent(EINVAL);
+    PR_GET_TAGGED_ADDR_CTRL = 56 => ().absent(EINVAL);
+    PR_PAC_SET_ENABLED_KEYS = 60 => ().absent(EINVAL);
+    PR_PAC_GET_ENABLED_KEYS = 61 => ().absent(EINVAL);
+    PR_SME_SET_VL = 63 => ().absent(EINVAL);
+    PR_SME_GET_VL = 64 => ().absent(EINVAL);
+    PR_RISCV_V_SET_CONTROL = 69 => ().absent(EINVAL);
+    PR_RISCV_V_GET_CONTROL = 70 => ().absent(EINVAL);
+    PR_RISCV_SET_ICACHE_FLUSH_CTX = 71 => ().absent(EINVAL);
+    PR_PPC_GET_DEXCR = 72 => ().absent(EINVAL);
+    PR_PPC_SET_DEXCR = 73 => ().absent(EINVAL);
+    PR_GET_SHADOW_STACK_STATUS = 74 => ().absent(EINVAL);
+    PR_SET_SHADOW_STACK_STATUS = 75 => ().absent(EINVAL);
+    PR_LOCK_SHADOW_STACK_STATUS = 76 => ().absent(EINVAL);
+    PR_GET_CFI = 80 => ().absent(EINVAL);
+    PR_SET_CFI = 81 => ().absent(EINVAL);
+};
+
+// The others only change what /proc shows.
+const SET_MM: Variants = variants! { prctl(Int, Int):
+    PR_SET_MM_START_BRK = 6 => (Pointer).refused(EPERM, MOVES_HEAP);
+    PR_SET_MM_BRK = 7 => (Pointer).refused(EPERM, MOVES_HEAP);
+    PR_SET_MM_MAP = 14 => (Pointer, Size).refused(EPERM, MOVES_HEAP);
+    PR_SET_MM_MAP_SIZE = 15 => (out(4));
+    other = ANY => (Hex, Hex);
+};
+
+const MODIFY_LDT: Variants = variants! { modify_ldt(Int):
+    read = 0 => (Out(bytes(2)), Size);
+    read_default = 2 => (Out(bytes(2)), Size);
+    other = ANY => (Pointer, Size)
+        .refused(ENOSYS, "translated code does not support segments of the program's own");
+};
+
+const IOPL: Variants = variants! { iopl(Int):
+    off = 0 => ();
+    other = ANY => ().refused(EPERM, PORTS);
+};
+
+const IOPERM: Variants = variants! { ioperm(Hex, Size, Int):
+    off = 0 => ();
+    other = ANY => ().refused(EPERM, PORTS);
 };
 
 const ARCH_PRCTL: Variants = variants! { arch_prctl(Hex):

@@ -19,6 +19,7 @@ pub const CALLS: Calls = calls! {
     247 waitid(ID_TYPE, Int, SIGINFO, WAIT_FLAGS, RUSAGE).blocks();
     272 unshare(NAMESPACE_FLAGS);
     308 setns(Fd, NAMESPACE_FLAGS);
+    470 listns(Pointer, filled_longs(2), Size, Hex);
     312 kcmp(Int, Int, Int, Hex, Hex);
     434 pidfd_open(Int, Hex);
     438 pidfd_getfd(Fd, Fd, Hex);
@@ -58,6 +59,7 @@ pub const CALLS: Calls = calls! {
     100 times(out(32));
 
     24 sched_yield().custom(Custom::SchedYield);
+    471 rseq_slice_yield();
     140 getpriority(Int, Int);
     141 setpriority(Int, Int, Int);
     142 sched_setparam(Int, Pointer);

@@ -4,11 +4,8 @@
 use super::notation::*;
 use libc::{EINVAL, ENOSPC, ENOSYS, EPERM};
 
-pub const NOT_IN_LINUX: &str = "Linux itself does not implement it";
 pub const UNDESCRIBED: &str = "its arguments do not say how much memory it writes";
 pub const WRITES_LATER: &str = "the kernel would write memory after the call has returned";
-const SEGMENTS: &str = "translated code does not support segments of the program's own";
-const PORTS: &str = "input from I/O ports is not recorded";
 const KEYS: &str = "the program sees a processor without protection keys";
 const PROBES: &str = "only the kernel's probe trampolines may call it";
 
@@ -29,41 +26,34 @@ pub const CALLS: Calls = calls! {
     323 userfaultfd(Hex).refused(ENOSYS, WRITES_LATER);
 
     321 bpf(Int, Pointer, Int).refused(ENOSYS, UNDESCRIBED);
-    139 sysfs(Int, Hex, Hex).refused(ENOSYS, UNDESCRIBED);
     219 restart_syscall().refused(ENOSYS, "it would resume a call that the recorder cannot see");
     101 ptrace(Long, Int, Pointer, Hex).refused(EPERM, "a recorded process already has a tracer");
     335 uretprobe().refused(ENOSYS, PROBES);
     336 uprobe().refused(ENOSYS, PROBES);
 
-    154 modify_ldt(Int, Pointer, Size).refused(ENOSYS, SEGMENTS);
-    205 set_thread_area(Pointer).refused(ENOSYS, SEGMENTS);
-    172 iopl(Int).refused(EPERM, PORTS);
-    173 ioperm(Hex, Size, Int).refused(EPERM, PORTS);
     330 pkey_alloc(Hex, Hex).refused_quietly(ENOSPC, KEYS);
     331 pkey_free(Int).refused_quietly(EINVAL, KEYS);
     453 map_shadow_stack(Pointer, Size, Hex).refused(ENOSYS, "translated code has no shadow stack");
 
-    134 uselib(Path).refused(ENOSYS, "it changes mappings behind the recorder");
     216 remap_file_pages(Pointer, Size, PROTECTION, Size, Hex)
         .refused(ENOSYS, "it changes mappings behind the recorder");
-    440 process_madvise(Fd, Pointer, Size, ADVICE, Hex)
-        .refused(ENOSYS, "it can discard memory behind the recorder");
-    447 memfd_secret(Hex).refused(ENOSYS, "the recorder could not read such memory");
     462 mseal(Pointer, Size, Hex).refused(ENOSYS, "the recorder must be able to change mappings");
 
-    156 _sysctl().refused_quietly(ENOSYS, NOT_IN_LINUX);
-    174 create_module().refused_quietly(ENOSYS, NOT_IN_LINUX);
-    177 get_kernel_syms().refused_quietly(ENOSYS, NOT_IN_LINUX);
-    178 query_module().refused_quietly(ENOSYS, NOT_IN_LINUX);
-    180 nfsservctl().refused_quietly(ENOSYS, NOT_IN_LINUX);
-    181 getpmsg().refused_quietly(ENOSYS, NOT_IN_LINUX);
-    182 putpmsg().refused_quietly(ENOSYS, NOT_IN_LINUX);
-    183 afs_syscall().refused_quietly(ENOSYS, NOT_IN_LINUX);
-    184 tuxcall().refused_quietly(ENOSYS, NOT_IN_LINUX);
-    185 security().refused_quietly(ENOSYS, NOT_IN_LINUX);
-    211 get_thread_area().refused_quietly(ENOSYS, NOT_IN_LINUX);
-    212 lookup_dcookie().refused_quietly(ENOSYS, NOT_IN_LINUX);
-    214 epoll_ctl_old().refused_quietly(ENOSYS, NOT_IN_LINUX);
-    215 epoll_wait_old().refused_quietly(ENOSYS, NOT_IN_LINUX);
-    236 vserver().refused_quietly(ENOSYS, NOT_IN_LINUX);
+    134 uselib(Path).absent(ENOSYS);
+    156 _sysctl().absent(ENOSYS);
+    174 create_module().absent(ENOSYS);
+    177 get_kernel_syms().absent(ENOSYS);
+    178 query_module().absent(ENOSYS);
+    180 nfsservctl().absent(ENOSYS);
+    181 getpmsg().absent(ENOSYS);
+    182 putpmsg().absent(ENOSYS);
+    183 afs_syscall().absent(ENOSYS);
+    184 tuxcall().absent(ENOSYS);
+    185 security().absent(ENOSYS);
+    205 set_thread_area(Pointer).absent(ENOSYS);
+    211 get_thread_area().absent(ENOSYS);
+    212 lookup_dcookie().absent(ENOSYS);
+    214 epoll_ctl_old().absent(ENOSYS);
+    215 epoll_wait_old().absent(ENOSYS);
+    236 vserver().absent(ENOSYS);
 };

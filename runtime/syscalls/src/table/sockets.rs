@@ -1,7 +1,7 @@
 //! Sockets.
 
 use super::notation::*;
-use super::refused::{UNDESCRIBED, WRITES_LATER};
+use super::refused::WRITES_LATER;
 use libc::ENOPROTOOPT;
 
 const SOCKLEN: Argument = out(4);
@@ -9,6 +9,14 @@ const OPTION: Argument = behind(4);
 // For source filters, the kernel trusts the count in the structure over the option's length.
 const IP_MSFILTER: Argument = Out(Inside { offset: 12, unit: 4, header: 16 });
 const GROUP_FILTER: Argument = Out(Inside { offset: 140, unit: 128, header: 144 });
+// A firewall table points to room for the counters of the one that it replaces.
+const IP_TABLE: Argument = nested(96, &[(88, inside(84, 16))]);
+const ARP_TABLE: Argument = nested(80, &[(72, inside(68, 16))]);
+const BRIDGE_TABLE: Argument = nested(120, &[(104, inside(96, 16)), (112, inside(40, 1))]);
+const SUBFLOWS: Length = Unstated { most: 64 << 10 };
+const MPTCP_FULL_INFO: Argument =
+    Nested { size: Behind { argument: 4, unit: 1 }, pointers: &[(24, SUBFLOWS), (32, SUBFLOWS)] };
+const MSG_TRUNC: u64 = 0x20;
 
 pub const CALLS: Calls = calls! {
     41 socket(FAMILY, SOCKET_TYPE, Int);
@@ -16,31 +24,42 @@ pub const CALLS: Calls = calls! {
     49 bind(Fd, Address { length: 2 }, Int);
     50 listen(Fd, Int);
     42 connect(Fd, Address { length: 2 }, Int).blocks();
-    43 accept(Fd, behind(2), SOCKLEN).blocks();
-    288 accept4(Fd, behind(2), SOCKLEN, SOCKET_FLAGS).blocks();
+    43 accept(Fd, address(2), SOCKLEN).blocks();
+    288 accept4(Fd, address(2), SOCKLEN, SOCKET_FLAGS).blocks();
     48 shutdown(Fd, SHUTDOWN);
-    51 getsockname(Fd, behind(2), SOCKLEN);
-    52 getpeername(Fd, behind(2), SOCKLEN);
+    51 getsockname(Fd, address(2), SOCKLEN);
+    52 getpeername(Fd, address(2), SOCKLEN);
 
     44 sendto(Fd, Sent { length: 2 }, Size, MESSAGE_FLAGS, Address { length: 5 }, Int).on_stream();
     46 sendmsg(Fd, SentMessage, MESSAGE_FLAGS).on_stream();
     307 sendmmsg(Fd, SentMessages { count: 2 }, Int, MESSAGE_FLAGS).on_stream();
-    45 recvfrom(Fd, Pointer, Size, MESSAGE_FLAGS, Pointer, Pointer).split(3, 0x20, RECVFROM);
-    47 recvmsg(Fd, FilledMessage, MESSAGE_FLAGS).on_stream();
-    299 recvmmsg(Fd, FilledMessages { count: 2 }, Int, MESSAGE_FLAGS, TIMESPEC).on_stream();
+    45 recvfrom(Fd, Pointer, Size, MESSAGE_FLAGS, Pointer, Pointer).split(3, MSG_TRUNC, RECVFROM);
+    47 recvmsg(Fd, Pointer, MESSAGE_FLAGS).split(2, MSG_TRUNC, RECVMSG);
+    299 recvmmsg(Fd, Pointer, Int, MESSAGE_FLAGS, Pointer).split(3, MSG_TRUNC, RECVMMSG);
 
     54 setsockopt(Fd, LEVEL, Int, Pointer, Int).split(1, INT, SET_BY_LEVEL);
     55 getsockopt(Fd, LEVEL, Int, Pointer, Pointer).split(1, INT, GET_BY_LEVEL);
 };
 
-const RECVFROM: Variants = variants! { recvfrom(Fd):
-    // TCP then discards the bytes that the result counts, and leaves the buffer as it was.
-    MSG_TRUNC = 0x20 => (Out(bytes(2)), Size, MESSAGE_FLAGS, behind(5), SOCKLEN).on_stream();
-    other = ANY => (filled(2), Size, MESSAGE_FLAGS, behind(5), SOCKLEN).on_stream();
+// With `MSG_TRUNC`, TCP discards the bytes that the result counts, and leaves the buffer as it was.
+const RECVFROM: Variants = variants! {
+    recvfrom(Fd, filled(2), Size, MESSAGE_FLAGS, address(5), SOCKLEN):
+    MSG_TRUNC = MSG_TRUNC => ().on_stream().may_skip();
+    other = ANY => ().on_stream();
 };
 
-// Most options only read their value. Those that replace a firewall table also write the old
-// table's counters through a pointer in it.
+const RECVMSG: Variants = variants! { recvmsg(Fd, FilledMessage, MESSAGE_FLAGS):
+    MSG_TRUNC = MSG_TRUNC => ().on_stream().may_skip();
+    other = ANY => ().on_stream();
+};
+
+const RECVMMSG: Variants = variants! {
+    recvmmsg(Fd, FilledMessages { count: 2 }, Int, MESSAGE_FLAGS, TIMESPEC):
+    MSG_TRUNC = MSG_TRUNC => ().on_stream().may_skip();
+    other = ANY => ().on_stream();
+};
+
+// Most options only read their value.
 const SET_BY_LEVEL: Variants = variants! { setsockopt(Fd, LEVEL):
     SOL_SOCKET = 1 => (SOCKET_OPTION, Pointer, Int);
     SOL_TCP = 6 => (TCP_OPTION, Pointer, Int);
@@ -51,16 +70,16 @@ const SET_BY_LEVEL: Variants = variants! { setsockopt(Fd, LEVEL):
     other = ANY => (Int, Pointer, Int);
 };
 
-const SET_IP: Variants = variants! { setsockopt(Fd, LEVEL, Int, Pointer, Int):
-    IPT_SO_SET_REPLACE = 64 => ().refused(ENOPROTOOPT, UNDESCRIBED);
-    ARPT_SO_SET_REPLACE = 96 => ().refused(ENOPROTOOPT, UNDESCRIBED);
-    EBT_SO_SET_ENTRIES = 128 => ().refused(ENOPROTOOPT, UNDESCRIBED);
-    other = ANY => ();
+const SET_IP: Variants = variants! { setsockopt(Fd, LEVEL, Int):
+    IPT_SO_SET_REPLACE = 64 => (IP_TABLE, Int);
+    ARPT_SO_SET_REPLACE = 96 => (ARP_TABLE, Int);
+    EBT_SO_SET_ENTRIES = 128 => (BRIDGE_TABLE, Int);
+    other = ANY => (Pointer, Int);
 };
 
-const SET_IPV6: Variants = variants! { setsockopt(Fd, LEVEL, Int, Pointer, Int):
-    IP6T_SO_SET_REPLACE = 64 => ().refused(ENOPROTOOPT, UNDESCRIBED);
-    other = ANY => ();
+const SET_IPV6: Variants = variants! { setsockopt(Fd, LEVEL, Int):
+    IP6T_SO_SET_REPLACE = 64 => (IP_TABLE, Int);
+    other = ANY => (Pointer, Int);
 };
 
 // Most options write no more than the length that they are given. These are the exceptions.
@@ -75,22 +94,23 @@ const GET_BY_LEVEL: Variants = variants! { getsockopt(Fd, LEVEL):
 
 const GET_SOCKET: Variants = variants! { getsockopt(Fd, LEVEL, SOCKET_OPTION):
     // Its length counts instructions.
-    SO_GET_FILTER = 26 => (Pointer, Pointer).refused(ENOPROTOOPT, UNDESCRIBED);
+    SO_GET_FILTER = 26 => (Out(Behind { argument: 4, unit: 8 }), SOCKLEN);
     other = ANY => (OPTION, SOCKLEN);
 };
 
 const GET_TCP: Variants = variants! { getsockopt(Fd, LEVEL, TCP_OPTION):
-    TCP_ZEROCOPY_RECEIVE = 35 => (Pointer, Pointer).refused(ENOPROTOOPT, UNDESCRIBED);
+    TCP_ZEROCOPY_RECEIVE = 35 => (Pointer, Pointer)
+        .refused(ENOPROTOOPT, "it changes mappings behind the recorder");
     // Its length is that of one key, and the first key says how many follow.
-    TCP_AO_GET_KEYS = 41 => (Pointer, Pointer).refused(ENOPROTOOPT, UNDESCRIBED);
+    TCP_AO_GET_KEYS = 41 => (Out(Unstated { most: 1 << 20 }), SOCKLEN);
     other = ANY => (OPTION, SOCKLEN);
 };
 
 const GET_IP: Variants = variants! { getsockopt(Fd, LEVEL, Int):
     IP_MSFILTER = 41 => (IP_MSFILTER, SOCKLEN);
     MCAST_MSFILTER = 48 => (GROUP_FILTER, SOCKLEN);
-    EBT_SO_GET_ENTRIES = 129 => (Pointer, Pointer).refused(ENOPROTOOPT, UNDESCRIBED);
-    EBT_SO_GET_INIT_ENTRIES = 131 => (Pointer, Pointer).refused(ENOPROTOOPT, UNDESCRIBED);
+    EBT_SO_GET_ENTRIES = 129 => (BRIDGE_TABLE, SOCKLEN);
+    EBT_SO_GET_INIT_ENTRIES = 131 => (BRIDGE_TABLE, SOCKLEN);
     other = ANY => (OPTION, SOCKLEN);
 };
 
@@ -100,6 +120,6 @@ const GET_IPV6: Variants = variants! { getsockopt(Fd, LEVEL, Int):
 };
 
 const GET_MPTCP: Variants = variants! { getsockopt(Fd, LEVEL, Int):
-    MPTCP_FULL_INFO = 4 => (Pointer, Pointer).refused(ENOPROTOOPT, UNDESCRIBED);
+    MPTCP_FULL_INFO = 4 => (MPTCP_FULL_INFO, SOCKLEN);
     other = ANY => (OPTION, SOCKLEN);
 };

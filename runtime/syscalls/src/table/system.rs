@@ -1,8 +1,10 @@
 //! The machine as a whole, the key store and security modules.
 
 use super::notation::*;
-use super::refused::UNDESCRIBED;
 use libc::{EINVAL, EOPNOTSUPP};
+
+/// The key states its length, in 16 bits.
+const KEY_OUTPUT: Argument = Out(Unstated { most: 1 << 16 });
 
 pub const CALLS: Calls = calls! {
     63 uname(out(390));
@@ -74,9 +76,9 @@ const KEYCTL: Variants = variants! { keyctl(Int):
     KEYCTL_GET_PERSISTENT = 22 => (Int, Int);
     KEYCTL_DH_COMPUTE = 23 => (Pointer, filled(3), Size, Pointer);
     KEYCTL_PKEY_QUERY = 24 => (Int, Hex, Path, out(56));
-    KEYCTL_PKEY_ENCRYPT = 25 => (Pointer, Path, Pointer, Pointer).refused(EOPNOTSUPP, UNDESCRIBED);
-    KEYCTL_PKEY_DECRYPT = 26 => (Pointer, Path, Pointer, Pointer).refused(EOPNOTSUPP, UNDESCRIBED);
-    KEYCTL_PKEY_SIGN = 27 => (Pointer, Path, Pointer, Pointer).refused(EOPNOTSUPP, UNDESCRIBED);
+    KEYCTL_PKEY_ENCRYPT = 25 => (Pointer, Path, Pointer, KEY_OUTPUT);
+    KEYCTL_PKEY_DECRYPT = 26 => (Pointer, Path, Pointer, KEY_OUTPUT);
+    KEYCTL_PKEY_SIGN = 27 => (Pointer, Path, Pointer, KEY_OUTPUT);
     KEYCTL_PKEY_VERIFY = 28 => (Pointer, Path, Pointer, Pointer);
     KEYCTL_RESTRICT_KEYRING = 29 => (Int, Path, Path);
     KEYCTL_MOVE = 30 => (Int, Int, Int, Hex);

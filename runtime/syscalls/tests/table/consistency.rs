@@ -6,9 +6,9 @@ use retake_syscalls::{Blocking, Handling, Length, Lookup, Variant, lookup, name,
 use std::collections::HashSet;
 
 #[test]
-fn every_number_of_linux_6_18_has_a_row_with_its_own_name() {
+fn every_number_of_linux_7_3_has_a_row_with_its_own_name() {
     for call in 0..1024 {
-        assert_eq!(name(call).is_some(), matches!(call, 0..=336 | 424..=469), "{call}");
+        assert_eq!(name(call).is_some(), matches!(call, 0..=336 | 424..=472), "{call}");
         if let Some(name) = name(call) {
             assert_eq!(number(name), Some(call));
         }
@@ -26,7 +26,7 @@ fn lookup_reaches_every_row() {
 
 #[test]
 fn lookup_reports_what_it_does_not_know() {
-    for call in [337, 470, 0x4000_0001, u64::MAX] {
+    for call in [337, 473, 0x4000_0001, u64::MAX] {
         assert!(matches!(lookup(call, &[0; 6]), Lookup::UnknownCall));
     }
     assert!(matches!(
@@ -34,6 +34,13 @@ fn lookup_reports_what_it_does_not_know() {
         Lookup::UnknownVariant { row, selector: 0x8000_1234, errno: libc::ENOTTY }
             if row.name == "ioctl"
     ));
+}
+
+#[test]
+fn a_structure_that_grows_is_known_at_every_size() {
+    for request in [0xc040_ff0b, 0xc058_ff0b, 0xc400_ff0b] {
+        assert!(matches!(known("ioctl", &[0, request]).arguments[2], Out(Length::Encoded)));
+    }
 }
 
 #[test]
@@ -47,6 +54,9 @@ fn selectors_are_distinct_and_reach_the_log() {
         let mut seen = HashSet::new();
         for variant in variants {
             assert!(!seen.contains(&Variant::OTHER), "{title} {} is hidden", variant.name);
+            let first =
+                variants.iter().find(|it| (it.selector ^ variant.selector) & !it.ignored == 0);
+            assert_eq!(first.unwrap().name, variant.name, "{title}");
             assert!(seen.insert(variant.selector), "{title} {} repeats", variant.name);
             assert!(variant.selector == Variant::OTHER || variant.selector & !mask == 0, "{title}");
             assert_eq!(variant.row.name, entry.row.name);
@@ -56,26 +66,40 @@ fn selectors_are_distinct_and_reach_the_log() {
     }
 }
 
+/// `structure` is the size of what holds the pointer to a nested buffer.
+fn is_sound(arguments: &[Argument], length: Length, structure: Option<u32>) -> bool {
+    let at = |index: u8| arguments.get(usize::from(index));
+    match length {
+        Length::Fixed(size) | Length::Unstated { most: size } => size > 0,
+        Length::Counted { argument, .. } | Length::Pages { argument } => {
+            matches!(at(argument), Some(Size))
+        }
+        Length::CountedInt { argument, .. } => matches!(at(argument), Some(Int)),
+        Length::Bits { argument } => matches!(at(argument), Some(Int | Size)),
+        Length::Behind { argument, .. } | Length::AddressBehind { argument } => {
+            matches!(at(argument), Some(Out(Length::Fixed(4))))
+        }
+        Length::Inside { offset, header, .. } => offset + 4 <= structure.unwrap_or(header),
+        Length::InsideLong { offset, header, .. } => offset + 8 <= structure.unwrap_or(header),
+        Length::Encoded => matches!(arguments, [Fd, Hex, _]),
+    }
+}
+
 fn has_length(arguments: &[Argument], argument: Argument) -> bool {
     let at = |index: u8| arguments.get(usize::from(index));
     match argument {
-        Out(length) | Filled { capacity: length, .. } => match length {
-            Length::Fixed(size) => size > 0,
-            Length::Counted { argument, .. } | Length::Pages { argument } => {
-                matches!(at(argument), Some(Size))
-            }
-            Length::CountedInt { argument, .. } => matches!(at(argument), Some(Int)),
-            Length::Bits { argument } => matches!(at(argument), Some(Int | Size)),
-            Length::Behind { argument } => matches!(at(argument), Some(Out(Length::Fixed(4)))),
-            Length::Inside { offset, header, .. } => offset + 4 <= header,
-        },
+        Out(length) | Filled { capacity: length, .. } => is_sound(arguments, length, None),
         Address { length: index }
         | Sent { length: index }
         | FilledVector { count: index }
         | FilledMessages { count: index }
         | SentVector { count: index }
         | SentMessages { count: index } => matches!(at(index), Some(Int | Size)),
-        Nested { size, pointer_at, count_at, .. } => pointer_at + 8 <= size && count_at + 4 <= size,
+        Nested { size, pointers } => {
+            let most = if let Length::Fixed(size) = size { size } else { u32::MAX };
+            let fits = |&(at, inner)| at + 8 <= most && is_sound(arguments, inner, Some(most));
+            is_sound(arguments, size, None) && pointers.iter().all(fits)
+        }
         _ => true,
     }
 }
@@ -128,9 +152,17 @@ fn deadlines_are_not_relative_timeouts() {
 
 #[test]
 fn requests_declare_the_size_that_they_encode() {
-    // These encode an `int`, but write nothing or, for the last, a whole `ifreq`.
+    const WRITE_NOTHING: [&str; 5] = [
+        "FIFREEZE",
+        "FITHAW",
+        "FS_IOC_SET_ENCRYPTION_POLICY",
+        "FS_IOC_SHUTDOWN",
+        "FUSE_DEV_IOC_CLONE",
+    ];
+    const WRITE_MORE: [&str; 3] =
+        ["TUNGETIFF", "FS_IOC_GET_ENCRYPTION_POLICY_EX", "FS_IOC_MEASURE_VERITY"];
     let misdeclared = |name: &str| {
-        name.ends_with("_PIDNS") || ["FIFREEZE", "FITHAW", "TUNGETIFF"].contains(&name)
+        name.ends_with("_PIDNS") || WRITE_NOTHING.contains(&name) || WRITE_MORE.contains(&name)
     };
     let mut checked = 0;
     for entry in entries().iter().filter(|entry| entry.row.name == "ioctl") {
@@ -138,10 +170,16 @@ fn requests_declare_the_size_that_they_encode() {
         if request.selector >> 31 == 0 || misdeclared(request.name) {
             continue;
         }
-        let Some(&Out(Length::Fixed(size) | Length::Inside { header: size, .. })) =
-            entry.row.arguments.get(2)
+        let size = match entry.row.arguments.get(2) {
+            Some(Out(Length::Encoded)) => continue,
+            Some(&(Out(length) | Nested { size: length, .. })) => length,
+            _ => panic!("{} has no output", request.name),
+        };
+        let (Length::Fixed(size)
+        | Length::Inside { header: size, .. }
+        | Length::InsideLong { header: size, .. }) = size
         else {
-            panic!("{} has no output", request.name);
+            panic!("{} has {size:?}", request.name);
         };
         assert_eq!(u64::from(size), request.selector >> 16 & 0x3fff, "{}", request.name);
         checked += 1;

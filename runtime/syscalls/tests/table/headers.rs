@@ -1,5 +1,5 @@
 //! Has the C compiler compare numbers and sizes with the kernel's headers. What is newer than the
-//! installed headers goes unchecked.
+//! installed headers goes unchecked, unless `CPATH` names newer ones.
 
 use crate::entries;
 use retake_syscalls::{Argument, Length, calls};
@@ -13,7 +13,12 @@ const HEADERS: &str = "asm/unistd.h asm/ioctls.h asm/termbits.h asm/termios.h as
     linux/nsfs.h linux/loop.h linux/blkpg.h linux/blkzoned.h linux/hdreg.h linux/kd.h linux/vt.h \
     linux/serial.h linux/if_tun.h linux/if_arp.h linux/wireless.h linux/in.h linux/timerfd.h \
     linux/time.h linux/timex.h linux/times.h linux/resource.h linux/utsname.h linux/sysinfo.h \
-    linux/stat.h linux/eventpoll.h linux/poll.h linux/capability.h";
+    linux/stat.h linux/eventpoll.h linux/poll.h linux/capability.h linux/dqblk_xfs.h \
+    linux/fsmap.h linux/fsverity.h linux/btrfs.h linux/f2fs.h linux/msdos_fs.h linux/fuse.h \
+    linux/cdrom.h linux/fd.h linux/filter.h linux/inotify.h linux/watch_queue.h linux/vm_sockets.h \
+    linux/pidfd.h linux/ext4.h linux/mman.h linux/if_bonding.h linux/net_tstamp.h \
+    linux/netfilter_ipv4/ip_tables.h linux/netfilter_ipv6/ip6_tables.h \
+    linux/netfilter_arp/arp_tables.h linux/netfilter_bridge/ebtables.h";
 
 /// A row, one of its arguments, and the type of the structure or array item behind that.
 const TYPES: &[(&str, usize, &str)] = &[
@@ -66,15 +71,45 @@ const TYPES: &[(&str, usize, &str)] = &[
     ("ioctl FIDEDUPERANGE", 2, "struct file_dedupe_range_info"),
     ("ioctl HDIO_GETGEO", 2, "struct hd_geometry"),
     ("ioctl LOOP_GET_STATUS64", 2, "struct loop_info64"),
+    ("ioctl LOOP_GET_STATUS", 2, "struct loop_info"),
+    ("ioctl KDGKBENT", 2, "struct kbentry"),
+    ("ioctl KDGKBSENT", 2, "struct kbsentry"),
+    ("ioctl KDGKBDIACR", 2, "struct kbdiacrs"),
+    ("ioctl KDGETKEYCODE", 2, "struct kbkeycode"),
+    ("ioctl KDKBDREP", 2, "struct kbd_repeat"),
+    ("ioctl FS_IOC_GETFSMAP", 2, "struct fsmap"),
+    ("ioctl BLKREPORTZONE", 2, "struct blk_zone"),
+    ("ioctl BTRFS_IOC_SPACE_INFO", 2, "struct btrfs_ioctl_space_info"),
+    ("quotactl Q_XGETQUOTA", 3, "struct fs_disk_quota"),
+    ("quotactl Q_XGETQSTAT", 3, "struct fs_quota_stat"),
+    ("quotactl Q_XGETQSTATV", 3, "struct fs_quota_statv"),
     ("getsockopt SOL_IP MCAST_MSFILTER", 3, "struct __kernel_sockaddr_storage"),
+];
+
+/// A row with a nested argument, its type, and the fields of its first pointer and of the count
+/// that goes with that.
+const POINTERS: &[(&str, &str, &str, Option<&str>)] = &[
+    ("ioctl SIOCGIFCONF", "ifconf", "ifc_buf", Some("ifc_len")),
+    ("ioctl SIOCETHTOOL", "ifreq", "ifr_data", None),
+    ("ioctl SIOCGHWTSTAMP", "ifreq", "ifr_data", None),
+    ("ioctl SIOCGIWESSID", "iwreq", "u.essid.pointer", None),
+    ("ioctl GIO_UNIMAP", "unimapdesc", "entries", None),
+    ("ioctl FS_IOC_READ_VERITY_METADATA", "fsverity_read_metadata_arg", "buf_ptr", Some("length")),
+    ("setsockopt SOL_IP IPT_SO_SET_REPLACE", "ipt_replace", "counters", Some("num_counters")),
+    ("setsockopt SOL_IP ARPT_SO_SET_REPLACE", "arpt_replace", "counters", Some("num_counters")),
+    ("setsockopt SOL_IP EBT_SO_SET_ENTRIES", "ebt_replace", "counters", Some("num_counters")),
+    ("setsockopt SOL_IPV6 IP6T_SO_SET_REPLACE", "ip6t_replace", "counters", Some("num_counters")),
 ];
 
 /// Keeps the C library's types, which clash with the kernel's, out of the kernel's headers.
 const PRELUDE: &str = "#define _SYS_SOCKET_H\n#define _UNISTD_H\n#define _SYS_TIME_H\n\
-    #include <stddef.h>\nstruct sockaddr { unsigned short family; char data[14]; };\n";
+    #define __NETINET_IF_ETHER_H\n\
+    #include <stddef.h>\ntypedef unsigned short sa_family_t;\n\
+    struct sockaddr { sa_family_t family; char data[14]; };\n";
 
 fn assert_compiles(assertions: &str) {
-    let includes: String = HEADERS.split(' ').map(|name| format!("#include <{name}>\n")).collect();
+    let include = |name| format!("#if __has_include(<{name}>)\n#include <{name}>\n#endif\n");
+    let includes: String = HEADERS.split(' ').map(include).collect();
     let mut compiler = Command::new("cc")
         .args(["-fsyntax-only", "-xc", "-"])
         .stdin(Stdio::piped())
@@ -106,8 +141,8 @@ fn selectors_match() {
     let mut assertions = String::new();
     for entry in entries() {
         match entry.path.last() {
-            // Its value depends on the version of the headers.
-            Some(variant) if variant.name == "PIDFD_GET_INFO" => {}
+            // Its size depends on the version of the headers.
+            Some(variant) if variant.ignored == Length::ENCODED_BITS => {}
             Some(variant) if variant.is_constant() => {
                 let shift = if entry.row.name.starts_with("quotactl") { 8 } else { 0 };
                 assertions += &constant(variant.name, variant.selector >> shift);
@@ -125,12 +160,39 @@ fn structure_sizes_match() {
     for &(title, index, c_type) in TYPES {
         let entry = entries.iter().find(|entry| entry.title() == title).expect(title);
         let size = match entry.row.arguments[index] {
-            Argument::Out(Length::Fixed(size)) | Argument::Nested { size, .. } => size,
-            Argument::Out(Length::CountedInt { unit, .. } | Length::Inside { unit, .. })
+            Argument::Out(Length::Fixed(size))
+            | Argument::Nested { size: Length::Fixed(size), .. } => size,
+            Argument::Out(
+                Length::CountedInt { unit, .. }
+                | Length::Inside { unit, .. }
+                | Length::InsideLong { unit, .. },
+            )
             | Argument::Filled { unit, .. } => unit,
             other => panic!("{title} has {other:?}"),
         };
         assertions += &format!("_Static_assert(sizeof({c_type}) == {size}, \"{title}\");\n");
+    }
+    assert_compiles(&assertions);
+}
+
+#[test]
+fn nested_pointers_match() {
+    let entries = entries();
+    let mut assertions = String::new();
+    for &(title, name, pointer, count) in POINTERS {
+        let entry = entries.iter().find(|entry| entry.title() == title).expect(title);
+        let nested = entry.row.arguments.iter().find_map(|argument| match *argument {
+            Argument::Nested { size: Length::Fixed(size), pointers } => Some((size, pointers[0])),
+            _ => None,
+        });
+        let (size, (at, length)) = nested.expect(title);
+        let mut facts = format!(
+            "sizeof(struct {name}) == {size} && offsetof(struct {name}, {pointer}) == {at}"
+        );
+        if let Length::Inside { offset, .. } | Length::InsideLong { offset, .. } = length {
+            facts += &format!(" && offsetof(struct {name}, {}) == {offset}", count.expect(title));
+        }
+        assertions += &format!("_Static_assert({facts}, \"{title}\");\n");
     }
     assert_compiles(&assertions);
 }

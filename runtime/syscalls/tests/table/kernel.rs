@@ -1,7 +1,7 @@
 //! Runs calls on marked buffers, and checks that the kernel changes only the declared bytes.
 
-use crate::{known, padded};
-use retake_syscalls::{Argument, Length, number};
+use crate::{entries, known, padded};
+use retake_syscalls::{Argument, Handling, Length, number};
 use std::fs::File;
 use std::io::Write;
 use std::net::{Ipv4Addr, UdpSocket};
@@ -38,12 +38,14 @@ fn size(length: Length, index: usize, arguments: &[u64; 6], buffers: &[Vec<u8>])
         | Length::CountedInt { argument, unit, header } => {
             linear(arguments[usize::from(argument)], unit, header)
         }
-        Length::Behind { argument } => word(argument.into(), 0),
+        Length::Behind { argument, unit } => linear(word(argument.into(), 0), unit, 0),
+        Length::AddressBehind { argument } => word(argument.into(), 0),
         Length::Bits { argument } => arguments[usize::from(argument)].div_ceil(64) * 8,
         Length::Pages { argument } => arguments[usize::from(argument)].div_ceil(4096),
         Length::Inside { offset, unit, header } => {
             linear(word(index, offset as usize), unit, header)
         }
+        other => panic!("only the recorder's audit checks {other:?}"),
     }
 }
 
@@ -173,4 +175,26 @@ fn message_queues() {
     succeeds("msgctl", &[queue, Is(libc::IPC_STAT as u64), BLANK]);
     assert_eq!(succeeds("msgrcv", &[queue, BLANK, Is(100), Is(0), Is(0)]), 4);
     succeeds("msgctl", &[queue, Is(libc::IPC_RMID as u64)]);
+}
+
+#[test]
+fn what_is_said_to_be_absent_is() {
+    let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let mut checked = 0;
+    for entry in entries() {
+        let Handling::Refused { errno, reason, .. } = entry.row.handling else { continue };
+        if !reason.starts_with("Linux does not implement") {
+            continue;
+        }
+        let mut values = entry.arguments.map(Is);
+        if let [Argument::Fd, ..] = entry.row.arguments {
+            (values[0], values[2]) = (fd(&socket), To(b"lo\0"));
+        }
+        assert_eq!(check(entry.row.name, &values), -1, "{}", entry.title());
+        let found = std::io::Error::last_os_error().raw_os_error().unwrap();
+        // A container's filter may answer first.
+        assert!([errno, libc::EPERM].contains(&found), "{} gave {found}", entry.title());
+        checked += 1;
+    }
+    assert!(checked > 40);
 }

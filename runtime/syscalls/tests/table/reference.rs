@@ -8,7 +8,7 @@ const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/syscalls.md"
 const REGENERATE: &str = "RETAKE_UPDATE_DOCS=1 cargo test -p retake-syscalls";
 
 const INTRODUCTION: &str = "\
-Retake knows every x86-64 system call of Linux 6.18. It records most of them and refuses the
+Retake knows every x86-64 system call of Linux 7.3. It records most of them and refuses the
 rest, so that nothing changes a program's memory without reaching the trace. A refused call never
 reaches the kernel: the program gets an error, and the recording goes on.
 ";
@@ -17,6 +17,36 @@ const UNKNOWN: &str = "\
 A call that is not on this page fails with `ENOSYS`, as on an older kernel, and leaves a notice.
 The calls below take a request or command. One that is not listed, here or as refused, leaves a
 notice too, and fails with the error in the heading.
+
+Socket options need no list: any that is not refused is recorded, as writing no more than the
+length that it is given. A few requests, such as `SIOCETHTOOL`, do not say how much they write. The
+kernel gets a copy of a generous size (1 MiB for that one), and fails with `EFAULT` beyond it.
+";
+
+const AUDIT: &str = "\
+With `RETAKE_AUDIT` in its environment, `record` compares the program's memory before and after
+system calls. A byte that changed without reaching the log leaves a notice with the call and the
+address. The program runs on, and `record` ends with status 125.
+
+    RETAKE_AUDIT=sample record -o trace python3 -m test test_os
+
+| value | checks |
+|---|---|
+| `all` | Every call. Each costs a copy and a comparison of all resident, writable, private memory. |
+| `sample` | In each process, the first four calls with the same row and options, and ever fewer after those. |
+| `understate:CALL` | Every call, with each structure that `CALL` writes declared a byte too short. This tests the audit. |
+
+- A write of the value that was already there cannot be seen.
+- If other threads ran while a call waited, only the copies of its buffers and the 256 bytes after
+  each are checked.
+- Shared mappings, whose reads are logged, and regions over 16 GiB are left out.
+- A write by another process, as to a file that is mapped privately, is blamed on the call that it
+  coincides with.
+
+The programs in `testprogs/calls/` exercise the rows under the audit, those that need privileges
+only as root. This lists the rows that never succeeded on this machine:
+
+    cargo test -p retake --test end_to_end audit::rows -- --nocapture
 ";
 
 /// Joins words with spaces, in lines of at most 100 columns.
@@ -35,6 +65,17 @@ fn is_refused(handling: Handling) -> bool {
     matches!(handling, Handling::Refused { .. })
 }
 
+/// The variants beside a last one that takes all other values.
+fn siblings(entries: &[Entry], last: &Entry) -> String {
+    let is_beside = |entry: &&Entry| entry.number == last.number && !is_refused(entry.row.handling);
+    let variants = entries.iter().filter(is_beside).filter_map(|entry| entry.path.last());
+    let names = variants.map(|variant| match variant.is_constant() {
+        true => format!("`{}`", variant.name),
+        false => variant.selector.to_string(),
+    });
+    names.collect::<Vec<_>>().join(" or ")
+}
+
 fn refusals(entries: &[Entry]) -> String {
     let mut groups: Vec<(String, Vec<String>)> = Vec::new();
     for entry in entries {
@@ -42,6 +83,9 @@ fn refusals(entries: &[Entry]) -> String {
         let notice = if notice { "yes" } else { "no" };
         let columns = format!("`{}` | {notice} | {reason}", errno_name(errno).unwrap());
         let call = match entry.path.last() {
+            Some(variant) if !variant.is_constant() => {
+                format!("`{}` except with {}", entry.row.name, siblings(entries, entry))
+            }
             Some(variant) => format!("`{}({})`", entry.row.name, variant.name),
             None => format!("`{}`", entry.row.name),
         };
@@ -88,7 +132,8 @@ fn page() -> String {
          A notice says that the program may have acted differently than it does natively.\n\
          `replay info` lists a trace's notices.\n\n{}\n\
          ## Unknown calls and requests\n\n{UNKNOWN}{}\n\
-         ## Recorded calls\n\n{}",
+         ## Recorded calls\n\n{}\n\
+         ## Checking the table\n\n{AUDIT}",
         refusals(&entries),
         requests(&entries),
         paragraph(recorded),
