@@ -134,7 +134,11 @@ fn rows_declare_all_that_the_kernel_writes() {
     }
     for (has_output, titles) in missed {
         let kind = if has_output { "that write memory" } else { "that write nothing" };
-        println!("Never exercised, {} of {rows} rows, {kind}: {}\n", titles.len(), titles.join(", "));
+        println!(
+            "Never exercised, {} of {rows} rows, {kind}: {}\n",
+            titles.len(),
+            titles.join(", ")
+        );
     }
     assert!(required.is_empty(), "no program in testprogs/calls exercises {required:?}");
 }
