@@ -9,6 +9,7 @@ use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use retake_trace_format::cpu::Feature;
 use retake_trace_format::{Protection, Range};
+use retake_translator::detours::Detours;
 use retake_translator::probes::{CodeProbe, Probes};
 use retake_translator::{Entry, ExitKind, Flavour, MAX_GUEST_BYTES, Policy, Request};
 
@@ -47,6 +48,7 @@ pub struct Engine {
     regions: Regions,
     policy: Policy,
     probes: Probes,
+    detours: Detours,
 }
 
 impl Engine {
@@ -63,6 +65,7 @@ impl Engine {
             regions: Regions::default(),
             policy,
             probes: Probes::default(),
+            detours: Detours::default(),
         }
     }
 
@@ -108,6 +111,23 @@ impl Engine {
 
     pub fn regions(&self) -> &Regions {
         &self.regions
+    }
+
+    /// Code that has a shadow then runs only while that holds the same bytes.
+    pub fn set_shadows(&mut self, distance_of: fn(u64) -> u64) {
+        self.detours.distance_of = Some(distance_of);
+    }
+
+    #[inline]
+    pub fn has_detour(&self, pc: u64) -> bool {
+        self.detours.is_at(pc)
+    }
+
+    /// The instruction at `pc` has missed for want of a detour. Before long it gets one.
+    pub fn miss_detour(&mut self, pc: u64) {
+        if self.detours.count_miss(pc) {
+            self.cache.invalidate(Range::new(pc, 1));
+        }
     }
 
     /// Notes that the bytes of `range` changed behind the guest's back.
@@ -307,6 +327,7 @@ impl Engine {
             guarded,
             policy: self.policy,
             probes: &self.probes,
+            detours: &self.detours,
         };
         self.cache.translate(&request).map_err(|_| Unfetchable { address: pc + length as u64 })
     }

@@ -27,5 +27,7 @@ pub mod vectors;
 pub use engine::{Engine, Stop, Unfetchable};
 pub use machine::Machine;
 pub use memory_digest::Coverage;
-pub use retake_translator::{Flavour, MAX_GUEST_BYTES, Policy, access, context, probes, special};
+pub use retake_translator::{
+    Flavour, MAX_GUEST_BYTES, Policy, access, context, detours, probes, special,
+};
 pub use runner::{Departure, Runner};

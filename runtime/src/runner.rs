@@ -97,7 +97,7 @@ impl Runner {
     }
 
     /// Turns the host's state at a fault into the guest's. A fault in a probe's filter counts as
-    /// an exit through that probe, which cannot be resumed.
+    /// an exit through that probe, which cannot be resumed, and one in a detour as a miss.
     fn repair(&self, machine: &mut Machine) -> Option<Exit> {
         // SAFETY: the caller of `run` keeps the cache from being emptied.
         let (span, offset) = unsafe { self.cache.span_at(machine.faulted_at) };
@@ -113,7 +113,7 @@ impl Runner {
                     }
                 }
             }
-            Repair::Filter(borrowed) => borrowed.give_back(context),
+            Repair::Filter(borrowed) | Repair::Detour(borrowed) => borrowed.give_back(context),
             Repair::Rep => {
                 machine.is_repeating = true;
                 context.counters[REP_COUNTER] += registers[Gpr::Rcx];
@@ -121,7 +121,11 @@ impl Runner {
             }
         }
         context.registers.set_flags(context.registers.flags);
-        let exit = Exit { pc: span.pc, site: 0, kind: ExitKind::Probe, flavour: Flavour::Plain };
-        matches!(span.repair, Repair::Filter(_)).then_some(exit)
+        let kind = match span.repair {
+            Repair::Filter(_) => ExitKind::Probe,
+            Repair::Detour(_) => ExitKind::Miss,
+            _ => return None,
+        };
+        Some(Exit { pc: span.pc, site: 0, kind, flavour: Flavour::Plain })
     }
 }

@@ -124,7 +124,7 @@ pub(crate) fn is_irregular(instruction: &Instruction, used: &[UsedMemory]) -> bo
         || used.iter().any(|memory| touches(memory) && memory.memory_size().size() == 0)
 }
 
-fn route(instruction: &Instruction, memory: &UsedMemory) -> Route {
+pub(crate) fn route(instruction: &Instruction, memory: &UsedMemory) -> Route {
     let is_implicit_stack = instruction.is_stack_instruction()
         && writes(memory) == (instruction.stack_pointer_increment() < 0);
     let is_wide = memory.base().is_gpr64();

@@ -84,7 +84,8 @@ impl Translator {
                 true => Default::default(),
                 false => request.probes.triggers(&mut self.info, instruction),
             };
-            falls_through = emitter.instruction(instruction, *action, &triggers);
+            falls_through =
+                emitter.instruction(instruction, *action, &triggers, self.plan.detour_of(index));
             if emitter.is_crowded() {
                 end = instruction.next_ip();
                 break;
@@ -121,6 +122,8 @@ impl Translator {
                     self.instructions.len(),
                     &instruction,
                     flavour == Flavour::Checked,
+                    matches!(action, Action::Run | Action::Branch)
+                        && request.detours.is_at(instruction.ip()),
                 )
             {
                 action = Action::Leave(ExitKind::Miss);

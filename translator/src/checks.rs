@@ -5,7 +5,8 @@
 //! so one check can stand for later accesses of its block through the same registers.
 
 use crate::assembler::Condition;
-use crate::context::{MAY_READ, MAY_WRITE, PERMISSIONS, Slot, UNIT_BITS, unit_of};
+use crate::context::{HOLDS_TO_READ, MAY_READ, MAY_WRITE, PERMISSIONS, Slot, UNIT_BITS, unit_of};
+use crate::detours::{self, Legs};
 use crate::operand::gpr;
 use crate::{Buffer, access};
 use alloc::vec::Vec;
@@ -38,18 +39,19 @@ pub struct Check {
     /// Offsets from the origin. Only their low 32 bits matter, as only those choose a unit.
     first: i64,
     last: i64,
-    writes: bool,
+    /// Any one of these bits lets it pass.
+    permission: u8,
 }
 
 impl Check {
-    /// For reading the block's own code.
+    /// For reading the block's own code, which may be shared: the guard compares its shadow too.
     pub fn of_code(pc: u64, length: usize) -> Self {
         Self {
             before: 0,
             origin: Origin::NOTHING,
             first: pc as i64,
             last: pc as i64 + length as i64 - 1,
-            writes: false,
+            permission: MAY_READ | HOLDS_TO_READ,
         }
     }
 
@@ -70,7 +72,7 @@ impl Check {
             origin,
             first,
             last: first + memory.memory_size().size() as i64 - 1,
-            writes: access::writes(memory),
+            permission: if access::writes(memory) { MAY_WRITE } else { MAY_READ },
         }
     }
 }
@@ -88,13 +90,21 @@ struct Open {
 pub struct Plan {
     /// In the order of their instructions.
     pub checks: Vec<Check>,
+    /// The instructions that have a detour instead, by their index.
+    detours: Vec<(usize, Legs)>,
     open: Vec<Open>,
 }
 
 impl Plan {
     pub fn clear(&mut self) {
         self.checks.clear();
+        self.detours.clear();
         self.open.clear();
+    }
+
+    #[inline]
+    pub fn detour_of(&self, index: usize) -> Option<&Legs> {
+        self.detours.iter().find(|(at, _)| *at == index).map(|(_, legs)| legs)
     }
 
     /// Adds the block's next instruction. Returns false if no check can describe its accesses.
@@ -104,12 +114,18 @@ impl Plan {
         index: usize,
         instruction: &Instruction,
         merge: bool,
+        wants_detour: bool,
     ) -> bool {
         let info = factory.info(instruction);
         if access::is_irregular(instruction, info.used_memory()) {
             return false;
         }
-        for memory in info.used_memory().iter().filter(|memory| access::touches(memory)) {
+        let mut checked = info.used_memory();
+        if wants_detour && let Some(legs) = detours::plan(instruction, checked) {
+            self.detours.push((index, legs));
+            checked = &[];
+        }
+        for memory in checked.iter().filter(|memory| access::touches(memory)) {
             let check = Check::new(index, memory);
             if !(merge && self.absorb(&check)) {
                 self.open.push(Open { check: self.checks.len(), moved: 0, can_widen: true });
@@ -150,14 +166,15 @@ impl Plan {
                 check.first.min(access.first + open.moved),
                 check.last.max(access.last + open.moved),
             );
-            let writes = check.writes || access.writes;
-            let is_covered = (first, last, writes) == (check.first, check.last, check.writes);
+            let permission = check.permission.max(access.permission);
+            let is_covered =
+                (first, last, permission) == (check.first, check.last, check.permission);
             // Unrelated variables lie side by side, and a test of a constant address is cheap.
             let is_near =
                 last - first < if access.origin == Origin::NOTHING { 64 } else { 1 << UNIT_BITS };
             let fits = check.origin == access.origin && (is_covered || (open.can_widen && is_near));
             if fits {
-                (check.first, check.last, check.writes) = (first, last, writes);
+                (check.first, check.last, check.permission) = (first, last, permission);
             }
             fits
         })
@@ -212,7 +229,6 @@ pub fn emit<'a>(
         hot.jump_if(Condition::EQUAL, miss);
     }
     for check in checks {
-        let permission = if check.writes { MAY_WRITE } else { MAY_READ };
         let is_constant = check.origin == Origin::NOTHING;
         let is_one_unit = check.first == check.last
             || (is_constant && unit_of(check.first as u64) == unit_of(check.last as u64));
@@ -224,7 +240,7 @@ pub fn emit<'a>(
                     hot.put(&(PERMISSIONS + unit_of(*offset as u64)).to_le_bytes());
                 }
             }
-            hot.put(&[permission]);
+            hot.put(&[check.permission]);
             hot.jump_if(Condition::EQUAL, miss);
         }
     }

@@ -16,6 +16,9 @@ pub const UNITS: u32 = 1 << (32 - UNIT_BITS);
 pub const PERMISSIONS: u32 = 4096;
 pub const MAY_READ: u8 = 1;
 pub const MAY_WRITE: u8 = 2;
+/// A unit that has shared memory is never given with those two. These say how it is held.
+pub const HOLDS_TO_READ: u8 = 4;
+pub const HOLDS_TO_WRITE: u8 = 8;
 /// Code that probes memory finds its [`crate::probes::Sieves`] there instead.
 pub const SIEVES: u32 = PERMISSIONS;
 
@@ -51,6 +54,10 @@ pub struct Context {
     pub xmm: [u128; 16],
     /// The guest's values of the registers that a probe's filter works in.
     pub borrowed: [u64; 16],
+    /// The address of the update that a detour is making.
+    pub updated: u64,
+    /// Where a detour takes 16 bytes apart.
+    pub pair: u128,
 }
 
 /// The counter that branches to `pc` draw on.
@@ -68,6 +75,9 @@ impl Slot {
     pub const FLAGS: Self = Self(offset_of!(Context, flags) as u32);
     pub const ACCESSES_LEFT: Self = Self(offset_of!(Context, accesses_left) as u32);
     pub const REDIRECTION: Self = Self(offset_of!(Context, redirection) as u32);
+    pub const UPDATED: Self = Self(offset_of!(Context, updated) as u32);
+    pub const PAIR: Self = Self(offset_of!(Context, pair) as u32);
+    pub const XMM0: Self = Self(offset_of!(Context, xmm) as u32);
     pub const FS_BASE: Self = Self(offset_of!(Context, registers.fs_base) as u32);
     pub const EXIT: Self = Self(offset_of!(Context, exit) as u32);
     pub const LEAVE: Self = Self(offset_of!(Context, leave) as u32);

@@ -4,6 +4,7 @@ use crate::assembler::{Condition, Short, SlotOp};
 use crate::block::Action;
 use crate::checks::{self, Check};
 use crate::context::{REP_COUNTER, Slot, counter_for};
+use crate::detours::{self, Legs, Way};
 use crate::probes::{Trigger, Triggers};
 use crate::{
     CHAIN_OFFSET, Entry, Exit, ExitKind, Flavour, MAX_HOST_BYTES, Output, Repair, Request, Span,
@@ -11,6 +12,7 @@ use crate::{
 };
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind};
 use retake_trace_format::Gpr::{R11, Rax, Rcx};
+use retake_trace_format::PAGE;
 
 impl Output<'_> {
     fn offset(&self, address: u64) -> u32 {
@@ -44,10 +46,9 @@ impl<'a, 'b> Emitter<'a, 'b> {
         Self { request, miss, out, copied_until: None }
     }
 
-    /// Whether the block must end for lack of room. Only the filters of probes can take so much.
+    /// Whether the block must end for lack of room. Only filters and detours can take so much.
     pub fn is_crowded(&self) -> bool {
-        !self.request.probes.code.is_empty()
-            && self.out.hot.used.max(self.out.cold.used) > MAX_HOST_BYTES / 2
+        self.out.hot.used.max(self.out.cold.used) > MAX_HOST_BYTES / 2
     }
 
     fn span(&mut self, host: u64, pc: u64, repair: Repair) {
@@ -156,26 +157,41 @@ impl<'a, 'b> Emitter<'a, 'b> {
             );
             self.out.cold_exit(ExitKind::Miss, pc);
         }
-        let (body, stale) = (self.out.hot.here(), self.out.cold.here());
+        self.span(self.out.hot.here(), pc, Repair::Spilled(Some(R11), Some(Rax)));
+        self.out.hot.store(Slot::FIRST_SPILL, R11);
+        self.out.hot.save_flags();
+        self.compare_code(pc, code, ExitKind::Stale);
+        // A replay runs what the shadow holds, so the runtime must first bring that up to date.
+        if let Some(distance_of) = self.request.detours.distance_of {
+            let (first, rest) = code.split_at(code.len().min((PAGE - pc % PAGE) as usize));
+            for (start, part) in [(pc, first), (pc + first.len() as u64, rest)] {
+                let distance = distance_of(start);
+                if distance != 0 && !part.is_empty() {
+                    self.compare_code(start.wrapping_add(distance), part, ExitKind::Miss);
+                }
+            }
+        }
+        self.out.hot.restore_flags();
+        self.out.hot.load(R11, Slot::FIRST_SPILL);
+    }
+
+    /// The part of a guard that leaves with `kind` unless the bytes at `address` are `code`.
+    fn compare_code(&mut self, address: u64, code: &[u8], kind: ExitKind) {
+        let differs = self.out.cold.here();
         self.out.cold.restore_flags();
         self.out.cold.load(R11, Slot::FIRST_SPILL);
-        self.out.cold_exit(ExitKind::Stale, pc);
+        self.out.cold_exit(kind, self.request.pc);
 
-        self.span(body, pc, Repair::Spilled(Some(R11), Some(Rax)));
         let hot = &mut self.out.hot;
-        hot.store(Slot::FIRST_SPILL, R11);
-        hot.save_flags();
-        hot.load_constant(R11, pc);
+        hot.load_constant(R11, address);
         let (width, opcode) = if code.len() < 4 { (1, 0x80) } else { (4, 0x81) };
         for start in (0..code.len()).step_by(width) {
             let start = start.min(code.len() - width);
             hot.put(&[0x41, opcode, 0xbb]); // cmp [r11 + start], bytes
             hot.put(&(start as u32).to_le_bytes());
             hot.put(&code[start..start + width]);
-            hot.jump_if(Condition::NOT_EQUAL, stale);
+            hot.jump_if(Condition::NOT_EQUAL, differs);
         }
-        hot.restore_flags();
-        hot.load(R11, Slot::FIRST_SPILL);
     }
 
     /// Leaves if `pc` is where the runtime wants to stop.
@@ -212,6 +228,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
         instruction: &Instruction,
         action: Action,
         triggers: &Triggers,
+        legs: Option<&Legs>,
     ) -> bool {
         let pc = instruction.ip();
         if self.request.flavour == Flavour::Stepping {
@@ -222,18 +239,22 @@ impl<'a, 'b> Emitter<'a, 'b> {
         }
         let start = (pc - self.request.pc) as usize;
         let bytes = &self.request.code[start..start + instruction.len()];
+        if let Some(legs) = legs {
+            return self.detour(instruction, bytes, action, legs);
+        }
+        let addend = operand::addend(instruction, self.request.flavour);
         match action {
             Action::Run => {
-                self.ordinary(instruction, bytes);
+                self.ordinary(instruction, bytes, addend);
                 if instruction.flow_control() == FlowControl::Interrupt {
                     // `int 4` traps with rip past itself, which must not be in the next span.
                     self.out.hot.put(&[0x90]);
                 }
                 return true;
             }
-            Action::Branch => return self.branch(instruction, bytes),
+            Action::Branch => return self.branch(instruction, bytes, addend),
             Action::RunAndLeave(kind) => {
-                self.ordinary(instruction, bytes);
+                self.ordinary(instruction, bytes, addend);
                 self.jump(kind, if kind == ExitKind::Paused { instruction.next_ip() } else { pc });
             }
             Action::Leave(kind) => self.jump(kind, pc),
@@ -242,8 +263,40 @@ impl<'a, 'b> Emitter<'a, 'b> {
         false
     }
 
-    fn ordinary(&mut self, instruction: &Instruction, bytes: &[u8]) {
-        let addend = operand::addend(instruction, self.request.flavour);
+    /// Returns whether control can fall through. `action` is to run or to branch.
+    fn detour(
+        &mut self,
+        instruction: &Instruction,
+        bytes: &[u8],
+        action: Action,
+        legs: &Legs,
+    ) -> bool {
+        let counts = self.request.flavour == Flavour::FinelyChecked;
+        self.span(self.out.hot.here(), instruction.ip(), detours::repair());
+        for leg in legs.iter().flatten() {
+            leg.approach(&mut self.out.hot, &mut self.out.cold, counts);
+            self.out.cold_exit(ExitKind::Miss, instruction.ip());
+        }
+        let moved = legs.iter().flatten().find(|leg| leg.way != Way::Private);
+        let in_place = operand::addend(instruction, self.request.flavour);
+        let addend = moved.map(|_| Slot::REDIRECTION).or(in_place);
+        if action == Action::Branch {
+            return self.branch(instruction, bytes, addend);
+        }
+        // The real store comes first, since only that can fault.
+        if moved.is_some_and(|leg| leg.way == Way::Store) {
+            self.ordinary(instruction, bytes, in_place);
+        }
+        self.ordinary(instruction, bytes, addend);
+        if let Some(update) = moved.filter(|leg| leg.way == Way::Update) {
+            self.span(self.out.hot.here(), instruction.next_ip(), detours::repair());
+            update.publish(&mut self.out.hot);
+        }
+        true
+    }
+
+    /// `addend` is added to the address of its operand.
+    fn ordinary(&mut self, instruction: &Instruction, bytes: &[u8], addend: Option<Slot>) {
         if addend.is_some() || instruction.is_ip_rel_memory_operand() {
             let start = self.out.hot.here();
             let spilled = operand::rewrite(&mut self.out.hot, instruction, bytes, addend);
@@ -312,7 +365,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
     }
 
     /// Returns whether control can fall through.
-    fn branch(&mut self, instruction: &Instruction, bytes: &[u8]) -> bool {
+    fn branch(&mut self, instruction: &Instruction, bytes: &[u8], addend: Option<Slot>) -> bool {
         let (pc, target) = (instruction.ip(), instruction.near_branch_target());
         let kind = if target <= pc { ExitKind::TickingBranch } else { ExitKind::Branch };
         match instruction.flow_control() {
@@ -341,22 +394,18 @@ impl<'a, 'b> Emitter<'a, 'b> {
                 self.jump(kind, target);
                 self.out.hot.supply(return_address, instruction.next_ip());
             }
-            _ => self.indirect(instruction),
+            _ => self.indirect(instruction, addend),
         }
         false
     }
 
-    fn indirect(&mut self, instruction: &Instruction) {
+    fn indirect(&mut self, instruction: &Instruction, addend: Option<Slot>) {
         self.span(self.out.hot.here(), instruction.ip(), Repair::Spilled(Some(R11), None));
         let hot = &mut self.out.hot;
         hot.store(Slot::FIRST_SPILL, R11);
         let flow = instruction.flow_control();
         if flow != FlowControl::Return {
-            operand::load_target(
-                hot,
-                instruction,
-                operand::addend(instruction, self.request.flavour),
-            );
+            operand::load_target(hot, instruction, addend);
         } else {
             hot.put(&[0x41, 0x5b]); // pop r11
             if instruction.code() == Code::Retnq_imm16 {

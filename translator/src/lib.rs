@@ -22,6 +22,7 @@ mod assembler;
 mod block;
 mod checks;
 pub mod context;
+pub mod detours;
 mod emitter;
 mod features;
 mod operand;
@@ -125,6 +126,7 @@ pub struct Request<'a> {
     pub policy: Policy,
     /// They apply to every flavour that is not [single](Flavour::is_single).
     pub probes: &'a probes::Probes,
+    pub detours: &'a detours::Detours,
 }
 
 /// The first instruction runs past the end of the executable bytes.

@@ -111,4 +111,6 @@ pub enum Repair {
     Rep,
     /// The filter of a probe. The guest did nothing wrong.
     Filter(Borrowed),
+    /// A detour, which has not run its instruction yet or has finished it.
+    Detour(Borrowed),
 }

@@ -189,6 +189,10 @@ impl<H: Holder> Ledger<H> {
         }
     }
 
+    pub fn for_each_holder(&self, action: impl Fn(&H)) {
+        self.members.iter().for_each(|member| _ = member.with_holder(&action));
+    }
+
     /// Gives `me` all of `wants` at once. Returns how many units it took from other tasks.
     pub fn acquire(
         &mut self,

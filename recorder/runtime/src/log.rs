@@ -2,7 +2,7 @@
 
 use crate::protocol::{RING_SIZE, Slot};
 use crate::supervisor::{is_let_go, shared};
-use crate::{audit, mirrors};
+use crate::{audit, mirrors, order};
 use core::cell::Cell;
 use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering;
@@ -124,8 +124,16 @@ impl Log {
 
     #[inline]
     pub fn write(self, address: u64, bytes: &[u8]) {
+        let range = Range::new(address, bytes.len() as u64);
+        let is_mirrored = mirrors::overlap(range);
+        if is_mirrored {
+            // The task may only have read it, but the shadow and a replay's memory change.
+            order::with(|order| order.claim_for_runtime(range, true));
+        }
         self.data(bytes, |bytes| Effect::Write { address, bytes });
-        mirrors::note(address, bytes);
+        if is_mirrored {
+            mirrors::note(address, bytes);
+        }
         if audit::is_on() {
             audit::note_write(address, bytes);
         }

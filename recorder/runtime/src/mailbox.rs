@@ -13,13 +13,15 @@ use core::mem::offset_of;
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
 use retake_ordering::{Futex, Seat};
 use retake_runtime::context::{PERMISSIONS, UNITS};
+use retake_runtime::detours::{SIGNPOSTS, Signposts};
 use retake_runtime::signals::{self, FAULTS, Faulted, Info, UserContext, bit};
 use retake_runtime::sys::{self, Text};
 use retake_runtime::{Engine, Machine, layout};
 use retake_trace_format::Range;
 
 /// A task's memory is the signal stack, the mailbox, the runtime's stack, the machine, and its
-/// permissions. A block this large is always zeros when it is allocated, but for its first word.
+/// permissions and signposts. A block this large is always zeros when it is allocated, but for its
+/// first word.
 const MEMORY: Layout = match Layout::from_size_align(2 << 20, 4096) {
     Ok(layout) => layout,
     Err(_) => unreachable!(),
@@ -27,6 +29,8 @@ const MEMORY: Layout = match Layout::from_size_align(2 << 20, 4096) {
 const SIGNAL_STACK: u64 = 64 << 10;
 const MACHINE: u64 = 256 << 10;
 const _: () = assert!(size_of::<Machine>() <= PERMISSIONS as usize);
+const _: () =
+    assert!(MACHINE as usize + SIGNPOSTS as usize + size_of::<Signposts>() <= MEMORY.size());
 
 /// What the kernel said about a fault.
 #[derive(Clone, Copy, Default)]
@@ -106,13 +110,20 @@ impl Mailbox {
         unsafe { &*((self.memory() + MACHINE + u64::from(PERMISSIONS)) as *const _) }
     }
 
+    #[inline]
+    pub fn signposts(&self) -> &Signposts {
+        // SAFETY: as for the permissions.
+        unsafe { &*((self.memory() + MACHINE + u64::from(SIGNPOSTS)) as *const _) }
+    }
+
     /// The task then misses again for what it holds. It must not be running.
     pub fn clear_permissions(&self) {
-        // SAFETY: they are whole pages, and zeros are valid.
+        let length = u64::from(UNITS) + size_of::<Signposts>() as u64;
+        // SAFETY: the two tables are whole pages in a row, and zeros are valid.
         unsafe {
             sys::call(
                 libc::SYS_madvise,
-                [sys::input(self.permissions()), UNITS.into(), libc::MADV_DONTNEED as u64],
+                [sys::input(self.permissions()), length, libc::MADV_DONTNEED as u64],
             )
         };
     }

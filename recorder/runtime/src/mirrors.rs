@@ -3,6 +3,7 @@
 //! A shadow holds exactly what a replay has at those addresses. It starts as zeros, and changes
 //! only by the guest's own stores and by writes that are logged.
 
+use crate::order::{self, Order};
 use alloc::vec::Vec;
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicBool, Ordering};
@@ -72,6 +73,11 @@ pub fn overlap(range: Range) -> bool {
     exist() && within(range).next().is_some()
 }
 
+/// From an address to its shadow, or 0 if it has none.
+pub fn distance_of(address: u64) -> u64 {
+    within(Range::new(address, 1)).next().map_or(0, |mirror| mirror.distance)
+}
+
 /// Whether any address of a unit is mirrored. Checked code is never given such a unit.
 #[inline]
 pub fn cover_unit(unit: u32) -> bool {
@@ -85,6 +91,7 @@ pub fn cover_unit(unit: u32) -> bool {
 /// Returns whether there was room for the shadow.
 pub fn add(range: Range) -> bool {
     remove(range);
+    order::with(Order::forget_permissions);
     with(|all| {
         let mut used: Vec<_> = all.iter().map(|mirror| mirror.shadow_of(mirror.range)).collect();
         used.sort_unstable_by_key(|shadow| shadow.start);
@@ -109,6 +116,7 @@ pub fn remove(range: Range) {
     if !overlap(range) {
         return;
     }
+    order::with(Order::forget_permissions);
     for gone in within(range) {
         // SAFETY: that part of the shadow is no longer used.
         unsafe { sys::map_zeros(gone.shadow_of(gone.range), Protection(0)) };
@@ -124,11 +132,8 @@ pub fn remove(range: Range) {
 }
 
 /// A write has been logged.
-#[inline]
 pub fn note(address: u64, bytes: &[u8]) {
-    for mut mirror in
-        exist().then(|| within(Range::new(address, bytes.len() as u64))).into_iter().flatten()
-    {
+    for mut mirror in within(Range::new(address, bytes.len() as u64)) {
         let part = mirror.range;
         mirror
             .shadow(part)

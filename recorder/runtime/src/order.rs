@@ -10,7 +10,9 @@ use crate::supervisor::shared;
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicPtr, Ordering};
 use retake_ordering::{Edge, Holder, Ledger, Member, Permission};
-use retake_runtime::context::{MAY_READ, MAY_WRITE, UNIT_BITS, UNITS, unit_of};
+use retake_runtime::context::{
+    HOLDS_TO_READ, HOLDS_TO_WRITE, MAY_READ, MAY_WRITE, UNIT_BITS, UNITS, unit_of,
+};
 use retake_runtime::{Machine, memory};
 use retake_trace_format::record::Record;
 use retake_trace_format::{Position, Range};
@@ -32,12 +34,17 @@ impl Holder for &'static Mailbox {
     }
 
     fn permit(&self, unit: u32, permission: Permission) {
-        let bits = match permission {
-            Permission::Write if !mirrors::cover_unit(unit) => MAY_READ | MAY_WRITE,
-            Permission::Read if !mirrors::cover_unit(unit) => MAY_READ,
-            _ => 0,
+        let (held, allowed) = match permission {
+            Permission::Write => (HOLDS_TO_READ | HOLDS_TO_WRITE, MAY_READ | MAY_WRITE),
+            Permission::Read => (HOLDS_TO_READ, MAY_READ),
+            Permission::None => (0, 0),
         };
+        let bits = if mirrors::cover_unit(unit) { held } else { held | allowed };
+        let before = self.permissions()[unit as usize].load(Ordering::Relaxed);
         self.permissions()[unit as usize].store(bits, Ordering::Relaxed);
+        if before & !bits != 0 {
+            self.signposts().take_down(unit);
+        }
     }
 }
 
@@ -150,6 +157,12 @@ impl Order {
         }
     }
 
+    /// Makes every task miss again for what it holds, because what is shared is about to change.
+    pub fn forget_permissions(&mut self) {
+        self.claim_everything();
+        self.ledger.for_each_holder(|mailbox| mailbox.clear_permissions());
+    }
+
     /// Takes ranges, each for writing or for reading, all at once. Returns whether any came from
     /// another task.
     pub fn claim(
@@ -160,16 +173,12 @@ impl Order {
         let Some(current) = &mut self.current else { return false };
         current.at = at.unwrap_or(current.at);
         let wants = ranges.flat_map(|(range, writes)| {
-            // Catching up with shared memory is a write, for a replay.
-            let permission = if writes || mirrors::overlap(range) {
-                Permission::Write
-            } else {
-                Permission::Read
-            };
+            let permission = if writes { Permission::Write } else { Permission::Read };
             units(range).map(move |unit| (unit, permission))
         });
-        let needed =
-            |permission| if permission == Permission::Write { MAY_WRITE } else { MAY_READ };
+        let needed = |permission| {
+            if permission == Permission::Write { HOLDS_TO_WRITE } else { HOLDS_TO_READ }
+        };
         let permissions = current.mailbox.permissions();
         let lacking = wants.filter(|(unit, permission)| {
             permissions[*unit as usize].load(Ordering::Relaxed) & needed(*permission) == 0

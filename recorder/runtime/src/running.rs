@@ -158,7 +158,7 @@ impl Task {
         let mut bytes = [0; 15];
         let mut was_contested =
             order::with(|order| order.claim(Some(at), [(code, false)].into_iter()));
-        self.catch_up_with_sharers(code.intersection(Range::new(at.pc, bytes.len() as u64)));
+        self.catch_up_with_sharers(code);
         let length = memory::read_prefix(at.pc, &mut bytes);
 
         let mut accesses = self.space().accesses.take().unwrap_or_default();
@@ -167,17 +167,16 @@ impl Task {
             Vectors::capture(machine).wide_register(index)
         });
         let ranges = accesses.list.iter().map(|access| (access.range, access.writes));
-        was_contested |= order::with(|order| order.claim(None, ranges.clone()));
+        was_contested |= order::with(|order| order.claim(None, ranges));
         if was_contested {
             self.tenure_end = clock::monotonic() + self.random.u64(TENURE);
         }
-        let is_withheld = mirrors::exist()
-            && ranges.map(|(range, _)| range).chain([code]).any(order::is_withheld);
-        self.has_missed = !(accesses.is_irregular || is_withheld);
+        let must_step = self.must_step(&accesses);
+        self.has_missed = !must_step || (was_contested && !accesses.is_irregular);
         if self.has_missed && was_contested && self.random.u32(..PAUSE_ODDS) == 0 {
             self.machine.count_down(Some(self.random.u64(ACCESSES_TO_PAUSE)));
         }
-        let stop = (!self.has_missed).then(|| self.step_with_mirrors(&accesses)).flatten();
+        let stop = must_step.then(|| self.step_with_mirrors(&accesses)).flatten();
         self.space().accesses = Some(accesses);
         stop
     }

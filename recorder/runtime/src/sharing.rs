@@ -4,10 +4,17 @@
 //! saw. Instead the runtime loads the real bytes, logs those that differ from the shadow, runs the
 //! instruction on the shadow, and stores what it wrote. The kernel still sees the real mapping at
 //! the guest's address, so futexes and robust lists need nothing.
+//!
+//! An instruction that comes here often gets a [detour](retake_runtime::detours), which does the
+//! same in generated code for as long as there is nothing to log.
 
 use crate::mirrors::{self, Mirror};
+use crate::order;
 use crate::task::Task;
+use core::sync::atomic::Ordering::Relaxed;
 use retake_runtime::access::{self, Access, Accesses, Route};
+use retake_runtime::context::{HOLDS_TO_WRITE, unit_of};
+use retake_runtime::layout::page_down;
 use retake_runtime::regions::Region;
 use retake_runtime::{Flavour, Stop, atomic, memory};
 use retake_trace_format::record::{Effect, EventKind};
@@ -15,6 +22,10 @@ use retake_trace_format::{Gpr, PAGE, Range, Registers};
 
 /// The widest access that the processor makes at once.
 const WIDEST: usize = 16;
+/// Differences that lie in neighbouring stretches of this many bytes are logged as one.
+const LINE: usize = 64;
+/// `memory::copy` moves this much in aligned words, and so tears no aligned variable.
+const WHOLE_WORDS: usize = 1024;
 
 impl Task {
     /// Starts to follow a new shared mapping. Returns whether there was room to.
@@ -27,9 +38,7 @@ impl Task {
         }
         self.space().engine.map(range, region);
         self.log.effect(Effect::Map { range, mapping: crate::mappings::zeros_like(&region) });
-        for member in &self.space().members {
-            member.mailbox.clear_permissions();
-        }
+        self.space().engine.set_shadows(mirrors::distance_of);
         true
     }
 
@@ -42,40 +51,84 @@ impl Task {
         for mut mirror in mirrors::within(range) {
             if mirror.range.length <= WIDEST as u64 {
                 let mut room = [0; WIDEST];
-                let real = &mut room[..mirror.range.length as usize];
-                if memory::read(mirror.range.start, real).is_ok() {
+                let (start, real) = (mirror.range.start, &mut room[..mirror.range.length as usize]);
+                if memory::read(start, real).is_ok() {
                     // SAFETY: it has just been read.
-                    unsafe { atomic::load(mirror.range.start, real) };
-                    let start = mirror.range.start;
-                    self.log_difference(&mut mirror, start, real, &mut has_event);
+                    unsafe { atomic::load(start, real) };
+                    for part in memory::pages(mirror.range) {
+                        let real = &real[(part.start - start) as usize..][..part.length as usize];
+                        self.catch_up_with(&mut mirror, part, real, &mut has_event);
+                    }
                 }
                 continue;
             }
             let mut room = [0; PAGE as usize];
-            for page in memory::pages(mirror.range) {
-                let real = &mut room[..page.length as usize];
-                if memory::read(page.start, real).is_ok() {
-                    self.log_difference(&mut mirror, page.start, real, &mut has_event);
+            for part in memory::pages(mirror.range) {
+                let real = &mut room[..part.length as usize];
+                if memory::read(part.start, real).is_ok() {
+                    self.catch_up_with(&mut mirror, part, real, &mut has_event);
                 }
             }
         }
     }
 
-    fn log_difference(
+    /// `real` is what a part of one page held. If that is news, so is probably what lies near it,
+    /// and one event for the page costs a replay far less than one for each word.
+    fn catch_up_with(
         &mut self,
         mirror: &mut Mirror,
-        address: u64,
+        part: Range,
         real: &[u8],
         has_event: &mut bool,
     ) {
-        let shadow = mirror.shadow(Range::new(address, real.len() as u64));
-        let mut differences = (0..real.len()).filter(|at| shadow[*at] != real[*at]);
-        let Some(first) = differences.next() else { return };
-        let last = differences.next_back().unwrap_or(first);
+        if mirror.shadow(part) == real {
+            return;
+        }
+        let page = Range::new(page_down(part.start), PAGE);
+        let mut mirror = Mirror { range: page, ..*mirror };
+        let mut fresh = [0; PAGE as usize];
+        for (offset, piece) in (0..).step_by(WHOLE_WORDS).zip(fresh.chunks_mut(WHOLE_WORDS)) {
+            if memory::read(page.start + offset, piece).is_err() {
+                piece.copy_from_slice(
+                    mirror.shadow(Range::new(page.start + offset, piece.len() as u64)),
+                );
+            }
+        }
+        fresh[(part.start - page.start) as usize..][..real.len()].copy_from_slice(real);
+
+        order::with(|order| order.claim_for_runtime(page, true));
         if !core::mem::replace(has_event, true) {
             self.event(EventKind::Load);
         }
-        self.log.write(address + first as u64, &real[first..=last]);
+        let mut done = 0;
+        while let Some(run) = first_difference(&mirror.shadow(page)[done..], &fresh[done..]) {
+            self.log.write(page.start + (done + run.start) as u64, &fresh[done..][run.clone()]);
+            done = (done + run.end).next_multiple_of(LINE);
+        }
+    }
+
+    /// After a miss, whose memory the task now holds: whether generated code may miss there again,
+    /// so that the instruction must be stepped. This also sees to it that later runs need not.
+    pub fn must_step(&mut self, accesses: &Accesses) -> bool {
+        if accesses.is_irregular {
+            return true;
+        }
+        let pc = self.machine.registers().pc;
+        let mut ranges = accesses.list.iter().map(|access| access.range);
+        let engine = &mut self.space().engine;
+        if !engine.has_detour(pc) {
+            let is_withheld = mirrors::exist() && ranges.any(order::is_withheld);
+            if is_withheld {
+                engine.miss_detour(pc);
+            }
+            return is_withheld;
+        }
+        for Range { start, .. } in ranges {
+            let held = self.mailbox.permissions()[unit_of(start) as usize].load(Relaxed);
+            let distance = mirrors::distance_of(start);
+            self.mailbox.signposts().put_up(start, distance, held & HOLDS_TO_WRITE != 0);
+        }
+        true
     }
 
     /// An instruction may have written to the real mapping, so the shadow must catch up with it.
@@ -201,6 +254,19 @@ impl Task {
             u64::from(before[Gpr::Rcx].wrapping_sub(self.machine.registers()[Gpr::Rcx]) as u32);
         access::repeated_range(before[Gpr::Rdi], done, size, before).intersection(access.range)
     }
+}
+
+/// The first run of lines that differ, without the equal bytes at its ends.
+fn first_difference(old: &[u8], new: &[u8]) -> Option<core::ops::Range<usize>> {
+    let lines = old.as_chunks::<LINE>().0.iter().zip(new.as_chunks::<LINE>().0);
+    let is_equal = |(old, new): &(&[u8; LINE], &[u8; LINE])| {
+        old.iter().zip(*new).fold(0, |changes, (old, new)| changes | old ^ new) == 0
+    };
+    let first = lines.clone().take_while(is_equal).count();
+    let count = lines.skip(first).take_while(|line| !is_equal(line)).count();
+    let mut changed = (first * LINE..(first + count) * LINE).filter(|at| old[*at] != new[*at]);
+    let start = changed.next()?;
+    Some(start..changed.next_back().unwrap_or(start) + 1)
 }
 
 /// With `old`, the store was masked, and must leave the bytes that it did not change to others.

@@ -6,6 +6,7 @@ use crate::native::{self, COMPONENTS, Step};
 use fastrand::Rng;
 use libc::{PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
 use retake_runtime::context::{MAY_READ, MAY_WRITE, PERMISSIONS, UNITS, unit_of};
+use retake_runtime::detours::{SIGNPOSTS, Signposts};
 use retake_runtime::regions::Region;
 use retake_runtime::vectors::Vectors;
 use retake_runtime::{Engine, Flavour, Machine, Policy, Stop, memory};
@@ -57,15 +58,18 @@ struct Paged<T>(T);
 struct Task {
     machine: Paged<Machine>,
     permissions: [u8; UNITS as usize],
+    signposts: Signposts,
 }
 
 const _: () = assert!(std::mem::offset_of!(Task, permissions) == PERMISSIONS as usize);
+const _: () = assert!(std::mem::offset_of!(Task, signposts) == SIGNPOSTS as usize);
 
 pub struct Lab {
     pub engine: Engine,
     pub machine: &'static mut Machine,
     /// By unit. They lie where checked code expects them, after the machine.
     permissions: &'static mut [u8; UNITS as usize],
+    pub signposts: &'static Signposts,
     pub arena: Arena,
     _memory: [Mapped; 2],
 }
@@ -92,8 +96,16 @@ impl Lab {
         let mut engine = unsafe { Engine::new(base, ANYTHING) };
         engine.map(arena.data, region(3));
         // SAFETY: a task is all integers and raw pointers.
-        let Task { machine, permissions } = Box::leak(unsafe { Box::new_zeroed().assume_init() });
-        Self { engine, machine: &mut machine.0, permissions, arena, _memory: [guest, cache] }
+        let Task { machine, permissions, signposts } =
+            Box::leak(unsafe { Box::new_zeroed().assume_init() });
+        Self {
+            engine,
+            machine: &mut machine.0,
+            permissions,
+            signposts,
+            arena,
+            _memory: [guest, cache],
+        }
     }
 
     /// Says what checked code may do with `range`. At first it may do nothing anywhere.

@@ -7,6 +7,7 @@ mod accesses;
 mod builder;
 mod changing_code;
 mod clock;
+mod detours;
 mod differential;
 mod faults;
 mod host;

@@ -33,6 +33,7 @@ fn translate(pc: u64, code: &[u8], room: &mut [Vec<u8>; 2]) -> Vec<Instruction> 
         guarded: false,
         policy: ANYTHING,
         probes: &Default::default(),
+        detours: &Default::default(),
     };
     Translator::default().translate(&request, 0, &mut out).unwrap();
     let length = out.hot.here() as usize;

@@ -24,7 +24,7 @@ pub struct Filter {
 pub struct Borrowed(u16);
 
 impl Borrowed {
-    pub(super) fn add(&mut self, register: Gpr) {
+    pub(crate) fn add(&mut self, register: Gpr) {
         self.0 |= 1 << register as u8;
     }
 
