@@ -14,7 +14,7 @@ pub enum Trouble {
     Error(Error),
     /// The space's log makes no sense.
     Damaged(String),
-    /// The process is gone, or talks nonsense.
+    /// The process is gone.
     Socket,
 }
 
@@ -24,8 +24,13 @@ impl<E: Into<Error>> From<E> for Trouble {
     }
 }
 
-pub fn lost(_: io::Error) -> Trouble {
-    Trouble::Socket
+/// For what no runtime would say by itself.
+pub fn nonsense() -> Trouble {
+    Trouble::Damaged("the replayed code has tampered with its replay process".into())
+}
+
+pub fn lost(error: io::Error) -> Trouble {
+    if error.kind() == io::ErrorKind::InvalidData { nonsense() } else { Trouble::Socket }
 }
 
 /// What a report means when the supervisor has no other use for it.
@@ -33,7 +38,7 @@ pub fn unexpected(report: Report, feed: &Feed) -> Trouble {
     match report {
         Report::Diverged { offset, at, cause } => {
             Divergence::new(feed.recent(), offset as usize, at, cause)
-                .map_or(Trouble::Socket, |divergence| Error::Diverged(Box::new(divergence)).into())
+                .map_or_else(nonsense, |divergence| Error::Diverged(Box::new(divergence)).into())
         }
         Report::Damaged(problem) => Trouble::Damaged(problem.into()),
         Report::Unsupported(problem) => Error::Unsupported(problem.into()).into(),
@@ -41,7 +46,7 @@ pub fn unexpected(report: Report, feed: &Feed) -> Trouble {
             let text = String::from_utf8_lossy(text);
             Error::Failed(format!("internal error in a replay process: {text}")).into()
         }
-        _ => Trouble::Socket,
+        _ => nonsense(),
     }
 }
 
@@ -77,13 +82,18 @@ impl<'a> Connection<'a> {
         Ok(connection)
     }
 
-    pub fn explain(&self, trouble: Trouble) -> Error {
+    /// Also ends the process, as the conversation cannot be taken up again.
+    pub fn explain(&mut self, trouble: Trouble) -> Error {
+        if self.process.is_ended() {
+            return Error::Failed("the replay cannot go on after its earlier error".into());
+        }
+        let signal = self.process.end();
         let damaged =
             |problem: &str| TraceError::damaged(&self.trace.log_path(self.space), problem).into();
         match trouble {
             Trouble::Error(error) => error,
             Trouble::Damaged(problem) => damaged(&problem),
-            Trouble::Socket => match self.process.fatal_signal() {
+            Trouble::Socket => match signal {
                 Some(libc::SIGSYS) => damaged("the replayed code tried to leave its sandbox"),
                 Some(libc::SIGKILL) => {
                     Error::Failed("a replay process was killed, perhaps for want of memory".into())
@@ -115,7 +125,7 @@ impl<'a> Connection<'a> {
         self.process.send_descriptor(Some(theirs.as_fd()), 0).map_err(lost)?;
         loop {
             match self.process.receive().map_err(lost)? {
-                Report::Forked(pid) => return Process::adopt(pid, ours).ok_or(Trouble::Socket),
+                Report::Forked(pid) => return Ok(self.process.adopt(pid, ours)?),
                 Report::Reached(_) => {}
                 report => return Err(unexpected(report, &self.feed)),
             }

@@ -6,6 +6,7 @@
 mod connection;
 mod divergence;
 mod feed;
+mod group;
 mod order;
 mod plan;
 mod process;

@@ -1,6 +1,7 @@
 //! A process that runs the replay runtime, and the socket to it.
 
 use crate::Error;
+use crate::group::{self, Group};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use retake_replay_runtime::protocol::{MAX_REPORT, Report};
@@ -10,10 +11,19 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Arc;
 
-/// The runtime, in a file that has no name.
-pub struct Launcher(File);
+pub struct Launcher {
+    /// The runtime, in a file that has no name.
+    image: File,
+    group: Arc<Group>,
+}
+
+fn command(image: &File) -> Command {
+    let mut command = Command::new(format!("/proc/self/fd/{}", image.as_raw_fd()));
+    command.arg0("retake-replay").env_clear();
+    command
+}
 
 fn cannot_start(error: impl std::fmt::Display) -> Error {
     Error::Unsupported(format!(
@@ -27,7 +37,11 @@ impl Launcher {
             File::from(memfd_create("retake-replay", MFdFlags::MFD_CLOEXEC).map_err(cannot_start)?);
         file.write_all(retake_runtime_images::REPLAY).map_err(cannot_start)?;
         // A file that is open for writing cannot be executed.
-        File::open(format!("/proc/self/fd/{}", file.as_raw_fd())).map(Self).map_err(cannot_start)
+        let image = File::open(format!("/proc/self/fd/{}", file.as_raw_fd()));
+        drop(file);
+        let image = image.map_err(cannot_start)?;
+        let group = Arc::new(Group::new(command(&image)).map_err(cannot_start)?);
+        Ok(Self { image, group })
     }
 
     pub fn launch(&self) -> Result<Process, Error> {
@@ -47,11 +61,12 @@ impl Launcher {
 
     fn spawn(&self, adjust: impl FnOnce(&mut Command)) -> Result<Process, Error> {
         let (ours, theirs) = socket_pair()?;
-        let mut command = Command::new(format!("/proc/self/fd/{}", self.0.as_raw_fd()));
+        let mut command = command(&self.image);
         adjust(&mut command);
-        command.arg0("retake-replay").env_clear().stdin(Stdio::from(theirs));
-        let child = command.spawn().map_err(cannot_start)?;
-        Ok(Process::new(child.id() as i32, ours))
+        let pid = self.group.spawn(command.stdin(Stdio::from(theirs))).map_err(cannot_start)?;
+        // A trace says how much memory its replay takes, so no other process should pay for that.
+        let _ = std::fs::write(format!("/proc/{pid}/oom_score_adj"), "1000");
+        Ok(Process::new(pid, &self.group, ours))
     }
 }
 
@@ -64,24 +79,33 @@ pub fn socket_pair() -> Result<(UnixStream, OwnedFd), Error> {
 /// Dropping it kills the process.
 pub struct Process {
     pid: i32,
+    group: Arc<Group>,
     socket: BufReader<UnixStream>,
     report: Vec<u8>,
     is_reaped_later: bool,
+    is_ended: bool,
 }
 
 impl Process {
-    fn new(pid: i32, socket: UnixStream) -> Self {
+    fn new(pid: i32, group: &Arc<Group>, socket: UnixStream) -> Self {
         Self {
             pid,
+            group: Arc::clone(group),
             socket: BufReader::with_capacity(4 * MAX_REPORT, socket),
             report: Vec::new(),
             is_reaped_later: false,
+            is_ended: false,
         }
     }
 
-    /// For a process that a runtime says it has forked. It must really be our child.
-    pub fn adopt(pid: i32, socket: UnixStream) -> Option<Self> {
-        (pid > 0 && wait(pid, libc::WNOHANG).is_some()).then(|| Self::new(pid, socket))
+    /// For a process that this one says it has forked.
+    pub fn adopt(&self, pid: i32, socket: UnixStream) -> Result<Self, Error> {
+        if !self.group.adopt(pid) {
+            return Err(Error::Failed(format!(
+                "a replay process claims to have made process {pid}, which is not one of this replay's; the trace may be hostile"
+            )));
+        }
+        Ok(Self::new(pid, &self.group, socket))
     }
 
     /// Dropping it will not wait while the kernel frees its memory.
@@ -92,6 +116,10 @@ impl Process {
 
     pub fn pid(&self) -> i32 {
         self.pid
+    }
+
+    pub fn is_ended(&self) -> bool {
+        self.is_ended
     }
 
     pub fn receive(&mut self) -> io::Result<Report<'_>> {
@@ -135,52 +163,19 @@ impl Process {
         Ok(())
     }
 
-    /// Once its socket has failed: the signal that killed it, unless it was still alive.
-    pub fn fatal_signal(&self) -> Option<i32> {
-        self.kill();
+    /// Kills it, and returns the signal of which it died, which may have been an earlier one.
+    pub fn end(&mut self) -> Option<i32> {
+        self.is_ended = true;
+        group::kill(self.pid);
         // SAFETY: `waitid` gives a status.
-        wait(self.pid, 0)
+        group::wait_for_end(self.pid)
             .filter(|info| info.si_code != libc::CLD_EXITED)
             .map(|info| unsafe { info.si_status() })
-    }
-
-    fn kill(&self) {
-        // SAFETY: signalling touches no memory, and the id is ours until it is waited for.
-        unsafe { libc::kill(self.pid, libc::SIGKILL) };
-    }
-}
-
-/// Looks at a child's end without using it up. `None` if it is no child of ours.
-fn wait(pid: i32, flags: i32) -> Option<libc::siginfo_t> {
-    // SAFETY: zeros are a valid `siginfo_t`, which is all that the kernel writes.
-    unsafe {
-        let mut info = std::mem::zeroed();
-        (libc::waitid(libc::P_PID, pid as u32, &mut info, libc::WEXITED | libc::WNOWAIT | flags)
-            == 0)
-            .then_some(info)
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.kill();
-        let mut dying = DYING.lock().unwrap_or_else(PoisonError::into_inner);
-        dying.retain(|pid| !reap(*pid, libc::WNOHANG));
-        if self.is_reaped_later {
-            dying.push(self.pid);
-        } else {
-            let others = std::mem::take(&mut *dying);
-            drop(dying);
-            others.into_iter().chain([self.pid]).for_each(|pid| _ = reap(pid, 0));
-        }
+        self.group.dismiss(self.pid, !self.is_reaped_later);
     }
-}
-
-/// Processes that have been killed, and not yet waited for.
-static DYING: Mutex<Vec<i32>> = Mutex::new(Vec::new());
-
-/// Returns whether the process is gone.
-fn reap(pid: i32, flags: i32) -> bool {
-    // SAFETY: it takes no status.
-    unsafe { libc::waitpid(pid, std::ptr::null_mut(), flags) != 0 }
 }

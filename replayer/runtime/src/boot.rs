@@ -27,11 +27,14 @@ static FAULT_ADDRESS: AtomicU64 = AtomicU64::new(0);
 #[unsafe(naked)]
 pub unsafe extern "C" fn start() -> ! {
     static mut STACK: [u128; STACK_SIZE / 16] = [0; STACK_SIZE / 16];
-    core::arch::naked_asm!("lea rsp, [rip + {stack} + {size}]; call {boot}",
+    core::arch::naked_asm!("mov rdi, [rsp]; lea rsp, [rip + {stack} + {size}]; call {boot}",
                            stack = sym STACK, size = const STACK_SIZE, boot = sym boot)
 }
 
-extern "C" fn boot() -> ! {
+extern "C" fn boot(argument_count: u64) -> ! {
+    if argument_count > 1 {
+        sandbox::keep_group();
+    }
     let room = vec![0u8; SIEVES as usize + size_of::<Sieves>() + PAGE as usize].leak();
     let start = page_up(sys::output(room));
     // SAFETY: the two lie apart in the leaked room, the machine is aligned, and sieves are bytes.
@@ -52,8 +55,7 @@ extern "C" fn boot() -> ! {
             Action::calling(on_fault, libc::SA_RESTART as u64).install(signal);
         }
     }
-    // Ctrl-C is for the supervisor. Ctrl-Z should stop us too.
-    signals::set_mask(!FAULTS & !bit(libc::SIGTSTP));
+    signals::set_mask(!FAULTS);
     let mut channel = Channel::new();
     if !sandbox::enter() {
         channel.end_with(&Report::Unsupported(

@@ -13,6 +13,9 @@ use serde::{Deserialize, Serialize};
 pub const MAX_OUTPUT: usize = 64 << 10;
 pub const MAX_REPORT: usize = MAX_OUTPUT + 256;
 pub const MAX_BATCH: usize = 2 << 20;
+/// With an argument, the runtime replays nothing. It leads a process group, and kills that when
+/// descriptor 0 closes.
+pub const KEEPER_ARGUMENT: &str = "keeper";
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Setup {

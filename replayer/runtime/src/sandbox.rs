@@ -5,7 +5,7 @@
 
 use alloc::vec::Vec;
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, sock_filter};
-use retake_runtime::sys;
+use retake_runtime::{signals, sys};
 
 /// The child is the supervisor's, which can then wait for it and whose death kills it.
 pub const FORK_FLAGS: u64 = (libc::CLONE_PARENT | libc::SIGCHLD) as u64;
@@ -67,19 +67,40 @@ pub fn die_with_supervisor() {
     unsafe { sys::call(libc::SYS_prctl, [libc::PR_SET_PDEATHSIG as u64, libc::SIGKILL as u64]) };
 }
 
-/// Returns whether the kernel agreed.
-pub fn enter() -> bool {
-    die_with_supervisor();
-    let program = program();
-    let description = [program.len() as u64, sys::input(program.as_slice())];
-    // SAFETY: the kernel only reads, except for the limit, which it writes to `limit`.
+fn close_all_but_first() {
+    // SAFETY: the kernel writes only `limit`.
     unsafe {
         if sys::call(libc::SYS_close_range, [1, u32::MAX.into(), 0]) != 0 {
             let mut limit = [0u64; 2];
             sys::call(libc::SYS_getrlimit, [libc::RLIMIT_NOFILE.into(), sys::output(&mut limit)]);
             (1..limit[0]).for_each(crate::channel::close);
         }
-        sys::call(libc::SYS_setrlimit, [libc::RLIMIT_CORE.into(), sys::input(&[0u64; 2])]);
+    }
+}
+
+/// See [`crate::protocol::KEEPER_ARGUMENT`]. It runs none of the trace's code.
+pub fn keep_group() -> ! {
+    signals::set_mask(u64::MAX);
+    close_all_but_first();
+    // SAFETY: the kernel writes at most that byte. No group has this id unless this leads it.
+    unsafe {
+        sys::call(libc::SYS_read, [0, sys::output(&mut 0u8), 1]);
+        let group = -sys::call(libc::SYS_getpid, []);
+        sys::call(libc::SYS_kill, [group as u64, libc::SIGKILL as u64]);
+    }
+    sys::exit_group(0)
+}
+
+/// Returns whether the kernel agreed.
+pub fn enter() -> bool {
+    die_with_supervisor();
+    close_all_but_first();
+    let program = program();
+    let description = [program.len() as u64, sys::input(program.as_slice())];
+    // SAFETY: the kernel only reads.
+    unsafe {
+        // Unlike 0, a limit of 1 also keeps a core from a program that `core_pattern` names.
+        sys::call(libc::SYS_setrlimit, [libc::RLIMIT_CORE.into(), sys::input(&[1u64; 2])]);
         sys::call(libc::SYS_prctl, [libc::PR_SET_NO_NEW_PRIVS as u64, 1]);
         // Without this flag, older kernels slow the process down to guard it against its own code.
         let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;

@@ -2,7 +2,7 @@
 
 use super::footprint::Footprint;
 use crate::Error;
-use crate::connection::{Connection, Trouble, lost, unexpected};
+use crate::connection::{Connection, Trouble, lost, nonsense, unexpected};
 use crate::process::{Process, socket_pair};
 use retake_replay_runtime::debug::messages::{
     MappedRange, Moment, News, Place, Reason, Request, Run, Stopped, Strayed, TaskState, Traps,
@@ -77,7 +77,7 @@ impl<'a> Replica<'a> {
             match connection.process.receive().map_err(lost)? {
                 Report::Part(part) if answer.len() < MAX_ANSWER => answer.extend_from_slice(part),
                 Report::Answered => {
-                    return postcard::from_bytes(&answer).map_err(|_| Trouble::Socket);
+                    return postcard::from_bytes(&answer).map_err(|_| nonsense());
                 }
                 Report::News(place, news) => listener(place, news),
                 Report::More { .. } => connection.send_batch()?,
@@ -130,12 +130,12 @@ impl<'a> Replica<'a> {
         let sent =
             process.send(&message).and_then(|()| process.send_descriptor(Some(theirs.as_fd()), 0));
         let answer = sent.map_err(lost).and_then(|()| self.hear(&mut |_, _| {}));
-        let pid = answer.map_err(|trouble| self.connection.explain(trouble))?;
-        let process = Process::adopt(pid, ours).ok_or_else(|| {
-            Error::Unsupported(
-                "it cannot make a checkpoint; check `ulimit -u` and free memory".into(),
-            )
-        })?;
+        let pid: i32 = answer.map_err(|trouble| self.connection.explain(trouble))?;
+        if pid < 0 {
+            let problem = "it cannot make a checkpoint; check `ulimit -u` and free memory";
+            return Err(Error::Unsupported(problem.into()));
+        }
+        let process = self.connection.process.adopt(pid, ours)?;
         let Connection { trace, space, ref feed, .. } = self.connection;
         Ok(Self {
             connection: Connection {
