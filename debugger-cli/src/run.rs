@@ -25,8 +25,13 @@ pub fn run(options: &RunOptions) -> ExitCode {
 
 /// Each process that is being replayed takes a socket, and reserves far more than it uses.
 fn lift_limits() -> Result<(), Error> {
-    // SAFETY: this installs no handler. A write past `ulimit -f` now fails, and is reported.
-    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    // SAFETY: these install no handler.
+    unsafe {
+        // A write past `ulimit -f` now fails, and is reported.
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+        // If it were ignored, a replay process's id could be another's by the time that it is killed.
+        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+    }
     let lift = |resource| {
         let (_, hard) = getrlimit(resource).unwrap_or((u64::MAX, u64::MAX));
         let _ = setrlimit(resource, hard, hard);

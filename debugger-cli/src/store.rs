@@ -129,7 +129,8 @@ pub fn is_same_file(path: &Path, file: &retake_trace_format::index::File) -> boo
     let hash = || {
         Some(blake3::Hasher::new().update_reader(std::fs::File::open(path).ok()?).ok()?.finalize())
     };
-    path.metadata().is_ok_and(|it| it.is_file() && it.len() == file.length)
+    // Files in /proc claim to be empty, and some of them never end.
+    path.metadata().is_ok_and(|it| it.is_file() && it.len() == file.length && it.len() > 0)
         && hash() == Some(file.hash.0.into())
 }
 

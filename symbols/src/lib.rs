@@ -34,7 +34,7 @@ pub use gimli;
 pub use module::{Error, Module};
 pub use program::{Loaded, Program};
 pub use scope::Scope;
-pub use sources::{FoundSource, SourceMap, SourceText, Sources};
+pub use sources::{FoundSource, SourceMap, SourceText, Sources, Unread};
 pub use symbols::Symbol;
 pub use text::printable;
 pub use unwind::{CfaRule, Frame};

@@ -17,6 +17,9 @@ use crate::dwarf::SourceFile;
 use crate::text::{Warnings, as_path, printable, shown};
 
 const SIZE_LIMIT: u64 = 64 << 20;
+const SOURCE_EXTENSIONS: &str = "adb ads asm bash c c++ cc cjs cmake cpp cppm cs cu cuh cxx d def erl \
+    ex exs f f03 f08 f90 f95 go h h++ hh hpp hs hxx inc inl ipp ixx java jl js jsx kt l ll lua m mjs ml \
+    mm nim pas php pl pm pxd pxi py pyx r rb rs s scala sh swift tcc tpp ts tsx y yy zig";
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// Where the folders of a program that was built elsewhere are now.
@@ -58,6 +61,15 @@ pub struct FoundSource {
     pub has_changed: bool,
 }
 
+/// Why a source was not read.
+#[derive(Debug)]
+pub struct Unread {
+    /// A cause and a remedy.
+    pub message: String,
+    /// It is there, but may be any file that a stranger wants to see.
+    pub is_withheld: bool,
+}
+
 pub struct Sources {
     map: Rc<SourceMap>,
     texts: RefCell<HashMap<PathBuf, Result<Rc<SourceText>, String>>>,
@@ -83,7 +95,8 @@ impl Sources {
     }
 
     fn load(&self, file: &SourceFile) -> Result<SourceText, String> {
-        let FoundSource { mut path, bytes, has_changed } = self.find(file)?;
+        let FoundSource { mut path, bytes, has_changed } =
+            self.find(file).map_err(|it| it.message)?;
         if self.copy_of(file).as_ref() == Some(&path) {
             path.clone_from(&file.path);
         }
@@ -102,8 +115,16 @@ impl Sources {
         self.map.copies.find(Role::Source, file.path.as_os_str().as_bytes())
     }
 
-    /// Reads the file anew. The error gives a cause and a remedy.
-    pub fn find(&self, file: &SourceFile) -> Result<FoundSource, String> {
+    /// A stranger's trace can name any file on this machine. So one is shown only if it looks like
+    /// source code, came with the trace, or was named by the user.
+    fn may_show(&self, file: &SourceFile, path: &Path) -> bool {
+        is_named_as_source(path)
+            || self.copy_of(file).is_some_and(|copy| copy == path)
+            || self.map.rules.iter().any(|(_, new)| new == path)
+    }
+
+    /// Reads the file anew.
+    pub fn find(&self, file: &SourceFile) -> Result<FoundSource, Unread> {
         let mut paths = self.map.candidates(&file.path);
         // After what the user's rules give, and before the recorded path.
         paths.splice(paths.len() - 1..paths.len() - 1, self.copy_of(file));
@@ -115,12 +136,21 @@ impl Sources {
             let root = toolchains.entry(commit.to_owned()).or_insert_with(|| rust_sources(commit));
             Some(root.as_ref()?.join(rest))
         });
-        let (mut changed, mut failure) = (None, None);
+        let (mut changed, mut failure, mut withheld) = (None, None, None);
         for path in paths.into_iter().chain(in_toolchain.flatten()) {
+            let may_show = self.may_show(file, &path);
+            if !may_show {
+                withheld = withheld.or_else(|| path.is_file().then(|| path.clone()));
+                // Whoever gives the right hash has the contents already.
+                if file.md5.is_none() {
+                    continue;
+                }
+            }
             match read(&path) {
                 Ok(bytes) if file.md5.is_none_or(|md5| has_hash(&bytes, md5)) => {
                     return Ok(FoundSource { path, bytes, has_changed: false });
                 }
+                _ if !may_show => {}
                 Ok(bytes) => _ = changed.get_or_insert((path, bytes)),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => _ = failure.get_or_insert((path, error)),
@@ -133,10 +163,28 @@ impl Sources {
             Some(_) => "run `rustup component add rust-src` for the toolchain that built it",
             None => "if it is elsewhere, use --source-map OLD=NEW",
         };
-        Err(match failure {
-            Some((path, error)) => format!("cannot read {}: {error}; {remedy}", shown(&path)),
-            None => format!("{} was not found; {remedy}", shown(&file.path)),
-        })
+        let message = match (&withheld, failure) {
+            (Some(path), _) => format!(
+                "{1} is not named as source code is, so it was not read; \
+                 if it is, use --source-map {0}={1}",
+                shown(&file.path),
+                shown(path)
+            ),
+            (_, Some((path, error))) => format!("cannot read {}: {error}; {remedy}", shown(&path)),
+            _ => format!("{} was not found; {remedy}", shown(&file.path)),
+        };
+        Err(Unread { message, is_withheld: withheld.is_some() })
+    }
+}
+
+/// Judged by the real file, since a link can have any name. C++'s own headers have no extension.
+fn is_named_as_source(path: &Path) -> bool {
+    let real = path.canonicalize().unwrap_or_default();
+    match real.extension() {
+        Some(extension) => {
+            SOURCE_EXTENSIONS.split(' ').any(|it| extension.eq_ignore_ascii_case(it))
+        }
+        None => real.iter().any(|folder| folder == "include"),
     }
 }
 

@@ -126,10 +126,10 @@ fn a_plain_status_is_traced_to_the_exit_or_to_a_line_that_the_output_names() {
     assert_eq!(line_of(&only_report(&sandbox)["location"]), marked_line(STUCK, "EXITS"));
 
     let sandbox = Sandbox::new();
-    sandbox.write("check.txt", "one\ntwo\n");
-    let outside = tempfile::Builder::new().suffix(".txt").tempfile().unwrap();
+    sandbox.write("check.py", "one\ntwo\n");
+    let outside = tempfile::Builder::new().suffix(".py").tempfile().unwrap();
     fs::write(&outside, "private\n").unwrap();
-    let script = format!("echo check.txt:2: bad; echo {}:1: x; exit 1", outside.path().display());
+    let script = format!("echo check.py:2: bad; echo {}:1: x; exit 1", outside.path().display());
     sandbox.record_script(&script).run().exits(1);
     let report = only_report(&sandbox);
     assert_eq!(report["location"]["source"], "two", "{report:#}");
@@ -139,9 +139,9 @@ fn a_plain_status_is_traced_to_the_exit_or_to_a_line_that_the_output_names() {
 #[test]
 fn a_programs_text_is_never_a_command_or_markup() {
     let sandbox = Sandbox::new();
-    sandbox.write("a,b%.txt", "::error::source ##[error]\n");
+    sandbox.write("a,b%.py", "::error::source ##[error]\n");
     let hostile = "::error::one\n  ::stop-commands::two\r::error::three ##[error]four\n\
-        ````\n</details><img src=x>\n\x1b[2J\na,b%.txt:1: `five` %0A::error::six ##vso[x]\n";
+        ````\n</details><img src=x>\n\x1b[2J\na,b%.py:1: `five` %0A::error::six ##vso[x]\n";
     sandbox.write("hostile", hostile);
     sandbox.write("summary", "before\n");
     let mut record = sandbox.record(&["-o", "trace", "sh", "-c", "cat hostile; exit 1", hostile]);
@@ -152,7 +152,7 @@ fn a_programs_text_is_never_a_command_or_markup() {
         let commands: Vec<_> = log.lines().filter(|it| it.trim_start().starts_with("::")).collect();
         let [command] = commands[..] else { panic!("{log}") };
         assert!(command.starts_with("::error file="), "{command}");
-        assert!(command.contains("a%2Cb%25.txt,line=1,title=sh::") && command.contains("%250A"));
+        assert!(command.contains("a%2Cb%25.py,line=1,title=sh::") && command.contains("%250A"));
         assert!(["##[", "##vso[", "\r", "\x1b"].iter().all(|it| !log.contains(it)), "{log}");
     }
     assert_eq!(only_report(&sandbox)["location"]["source"], "::error::source ##[error]");

@@ -27,13 +27,11 @@ fn named_files(debugger: &mut Debugger) -> Result<Vec<(Vec<u8>, File)>, Error> {
 pub struct Sysroot(pub PathBuf);
 
 impl Sysroot {
-    /// `None` for a path that would lead out of the folder.
+    /// `None` for a path that does not lead to something within the folder.
     pub fn path_of(&self, recorded: &[u8]) -> Option<PathBuf> {
         let relative = Path::new(OsStr::from_bytes(recorded)).strip_prefix("/").ok()?;
-        relative
-            .components()
-            .all(|it| matches!(it, Component::Normal(_)))
-            .then(|| self.0.join(relative))
+        let is_plain = relative.components().all(|it| matches!(it, Component::Normal(_)));
+        (is_plain && relative.file_name().is_some()).then(|| self.0.join(relative))
     }
 
     /// Links to what is mapped now. A file that cannot be linked is one for which gdb has no symbols.
@@ -55,12 +53,11 @@ impl Sysroot {
     fn link(&self, trace: &Trace, name: &[u8], file: &File) -> io::Result<()> {
         let link = self.path_of(name).ok_or(io::ErrorKind::InvalidInput)?;
         // Beside the original, gdb also finds separate debug files and pretty-printers.
-        let (original, snapshot) =
-            (Path::new(OsStr::from_bytes(&file.path)), trace.snapshot_path(file));
-        let target = if crate::store::is_same_file(original, file) {
-            original.into()
-        } else {
-            std::path::absolute(snapshot)?
+        // Its real path is used, as one through `/proc/self` would mean another file to gdb.
+        let original = Path::new(OsStr::from_bytes(&file.path)).canonicalize().ok();
+        let target = match original.filter(|it| crate::store::is_same_file(it, file)) {
+            Some(original) => original,
+            None => std::path::absolute(trace.snapshot_path(file))?,
         };
         fs::create_dir_all(link.parent().unwrap_or(&self.0))?;
         let _ = fs::remove_file(&link);

@@ -98,7 +98,11 @@ impl Server<'_, '_> {
             .first()
             .map_or(String::new(), |it| format!(r#" main-lm="{:#x}""#, it.link_map));
         let mut xml = format!(r#"<library-list-svr4 version="1.0"{main}>"#);
-        for library in libraries.iter().skip(1) {
+        // gdb would open any other name outside the sysroot.
+        let is_inside = |path: &[u8]| {
+            path == b"[vdso]" || self.sysroot.as_ref().is_none_or(|it| it.path_of(path).is_some())
+        };
+        for library in libraries.iter().skip(1).filter(|it| is_inside(&it.image.file.path)) {
             let _ = write!(
                 xml,
                 r#"<library name="{}" lm="{:#x}" l_addr="{:#x}" l_ld="{:#x}" lmid="0x0"/>"#,

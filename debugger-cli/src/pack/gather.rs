@@ -28,8 +28,6 @@ const SYSTEM_FOLDERS: [&str; 7] = [
     "/rustc",
     "/rust/deps",
 ];
-const SOURCE_EXTENSIONS: &str = "adb ads asm c c++ cc cpp cppm cu cuh cxx d def f f03 f08 f90 f95 \
-    go h h++ hh hpp hxx inc inl ipp ixx l ll m mm nim pas pxd pyx rs s swift tcc tpp y yy zig";
 /// How many of the files that are left out for one reason are named.
 const NAMED_OMISSIONS: usize = 5;
 
@@ -98,12 +96,9 @@ impl Gathering {
             return;
         }
         match sources.find(file) {
+            Err(why) if why.is_withheld => self.omit("not named as source code is", &plain),
             Err(_) => self.omit("not found (--source-map OLD=NEW says where they are)", &plain),
             Ok(found) if found.has_changed => self.omit("changed since the build", &found.path),
-            // Whoever gave the right hash had the contents already.
-            Ok(found) if file.md5.is_none() && !is_named_as_source(&found.path) => {
-                self.omit("not named as source code is", &found.path);
-            }
             Ok(found) => {
                 let (role, named) = (Role::Source, file.path.clone());
                 self.add(Companion { role, key: key.into(), named, found: found.path }, owner);
@@ -156,13 +151,6 @@ impl Gathering {
             messages::note(format_args!("left out as {reason}:\n{}", lines.join("\n")));
         }
     }
-}
-
-/// Judged by the real file, since a link can have any name.
-fn is_named_as_source(path: &Path) -> bool {
-    let real = path.canonicalize().unwrap_or_default();
-    let extension = real.extension().unwrap_or_default();
-    SOURCE_EXTENSIONS.split(' ').any(|known| extension.eq_ignore_ascii_case(known))
 }
 
 fn digest(path: &Path) -> io::Result<(Hash, u64)> {

@@ -66,8 +66,13 @@ impl Project {
         };
         let lines = folders.map(line_in);
         let lines = lines.filter(|it| it.file.plain_path().starts_with(&self.root));
-        let mut found = lines.filter(|it| self.may_be_own(it)).map(|it| self.locate(&it, sources));
+        let is_withheld = |line: &Line| sources.find(&line.file).is_err_and(|it| it.is_withheld);
         // Where the checkout is gone, no file can bear a name out.
-        if self.root.is_dir() { found.find(|it| it.source.is_some()) } else { found.next() }
+        let is_borne_out = |line: &Line, location: &Location| {
+            location.source.is_some() || !self.root.is_dir() || is_withheld(line)
+        };
+        let located =
+            |line: Line| Some(self.locate(&line, sources)).filter(|it| is_borne_out(&line, it));
+        lines.filter(|it| self.may_be_own(it)).find_map(located)
     }
 }
