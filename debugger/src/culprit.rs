@@ -55,7 +55,7 @@ pub fn find(trace: &Trace) -> Option<&Process> {
         let (parent, last) = (&processes[chosen], children[chosen].last());
         let blamed = children[chosen].iter().filter_map(|child| {
             let blame = blame(trace, parent, &processes[*child], Some(child) == last)?;
-            Some((blame, *child))
+            crate::has_begun(trace, &processes[*child]).then_some((blame, *child))
         });
         match blamed.max() {
             Some((_, child)) => chosen = child,

@@ -8,7 +8,7 @@ mod link_map;
 pub mod source;
 
 use retake_replayer::timeline::{Direction, Moment, Motion, Settings, Stop, TaskState, Timeline};
-use retake_trace_format::index::{Origin, Task};
+use retake_trace_format::index::{Birth, Origin, Task};
 use retake_trace_format::{Process, Range, SpaceId, TaskId, Trace};
 use std::sync::atomic::Ordering;
 
@@ -55,6 +55,25 @@ fn first_task<'a>(trace: &'a Trace, process: &Process, space: Option<SpaceId>) -
         .expect("a process has a task in each of its spaces")
 }
 
+/// The index can list a task that was born past the cut, or killed before it ran.
+fn has_run(trace: &Trace, task: &Task) -> bool {
+    // Damage is left for the replay to report.
+    let first = trace.find_record(task.space, |id, _| (id == task.id).then_some(()));
+    !matches!(first, Ok(None))
+}
+
+/// Whether the recording has any moment of it.
+pub fn has_begun(trace: &Trace, process: &Process) -> bool {
+    process.tasks.first().and_then(|task| trace.task(*task)).is_some_and(|it| has_run(trace, it))
+}
+
+/// Of the spaces in which `process` has run, the last.
+fn last_space_with_moments(trace: &Trace, process: &Process) -> Option<SpaceId> {
+    let tasks = process.tasks.iter().filter_map(|task| trace.task(*task));
+    let mut starters = tasks.filter(|task| !matches!(task.birth, Birth::Thread { .. }));
+    starters.rfind(|task| has_run(trace, task)).map(|task| task.space)
+}
+
 pub fn process_of_moment(trace: &Trace, moment: Moment) -> Result<&Process, Error> {
     trace.process_of(moment.task).ok_or(Error::NoMoment(moment))
 }
@@ -71,7 +90,7 @@ impl<'a> Debugger<'a> {
             Start::Moment(moment) => {
                 (process_of_moment(trace, moment)?, trace.task(moment.task).map(|it| it.space))
             }
-            _ => (process, None),
+            _ => (process, last_space_with_moments(trace, process)),
         };
         let space = first_task(trace, process, space).space;
         let mut debugger = Self::in_space(trace, process, space, settings)?;

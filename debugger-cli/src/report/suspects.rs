@@ -2,7 +2,7 @@
 
 use super::waits::Waits;
 use retake_debugger::source::{Failure, FailureKind, Relevance, Session};
-use retake_debugger::{Error, culprit};
+use retake_debugger::{Error, culprit, has_begun};
 use retake_trace_format::index::Ending;
 use retake_trace_format::{Process, Trace};
 
@@ -25,6 +25,7 @@ pub fn failures<'a>(
     let others = trace.processes().iter().zip(can_matter);
     let others = others.filter(|(it, can)| *can && !std::ptr::eq(*it, culprit)).map(|it| it.0);
     let mut all = Vec::new();
+    let others = others.filter(|it| has_begun(trace, it));
     for process in [culprit].into_iter().chain(others).take(MAX_PROCESSES) {
         let mut failures = session.failures_of(process)?;
         failures.retain(|failure| match failure.kind {
@@ -72,6 +73,7 @@ pub fn killed<'a>(trace: &'a Trace, culprit: &'a Process) -> Result<Vec<&'a Proc
             killed.push(process);
         }
     }
+    killed.retain(|process| has_begun(trace, process));
     killed.sort_by_key(|process| !std::ptr::eq(*process, culprit));
     Ok(killed)
 }
