@@ -1,5 +1,6 @@
 //! The `record` and `replay` commands of the Retake debugger.
 
+pub mod allocator;
 pub mod describe;
 mod divergence;
 mod events;
@@ -11,6 +12,7 @@ pub mod messages;
 mod opening;
 mod order;
 mod pack;
+mod patience;
 pub mod perturbations;
 mod progress;
 mod prompt;

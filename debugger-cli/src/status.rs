@@ -41,6 +41,13 @@ impl Failure {
         Self::Error(status, format!("{message:#}"))
     }
 
+    /// For a thread that could not be started.
+    pub fn no_thread(error: io::Error) -> Self {
+        let message =
+            format_args!("cannot start a thread: {error}; check `ulimit -u` and free memory");
+        Self::new(Status::Unsupported, message)
+    }
+
     /// Tells the user.
     pub fn report(self) -> ExitCode {
         match self {
@@ -57,7 +64,7 @@ impl Failure {
 
 impl From<TraceError> for Failure {
     fn from(error: TraceError) -> Self {
-        Self::new(Status::BadTrace, error)
+        Self::new(if error.is_shortage() { Status::Unsupported } else { Status::BadTrace }, error)
     }
 }
 
@@ -66,6 +73,12 @@ impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::BrokenPipe => Self::ClosedPipe,
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::new(
+                Status::Failed,
+                format_args!(
+                    "cannot write the output: {error}; free some space, or send it elsewhere"
+                ),
+            ),
             _ => Self::new(Status::Failed, format_args!("cannot write the output: {error}")),
         }
     }

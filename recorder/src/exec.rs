@@ -40,7 +40,11 @@ impl From<retake_tracee::Error> for Problem {
 }
 
 fn unreadable(error: io::Error) -> Problem {
-    Problem::Unrecordable(format!("cannot be read, so it cannot be recorded: {error}"))
+    let problem = format!("cannot be read, so it cannot be recorded: {error}");
+    match crate::remedy::for_shortage(&error) {
+        Some(remedy) => Problem::Hindered(format!("{problem}; {remedy}")),
+        None => Problem::Unrecordable(problem),
+    }
 }
 
 /// The path of the program that a process runs, or failing that its name.
@@ -98,6 +102,19 @@ impl Loader {
     /// Fills in what `boot` says about the program, and leaves the tracee ready to start the
     /// runtime. If this fails, the tracee can still run natively.
     pub fn load(
+        &mut self,
+        tracee: &mut Stopped,
+        boot: &mut Boot,
+        slot_number: u64,
+        segment: &Segment,
+        snapshots: &Snapshots,
+    ) -> Result<(), Problem> {
+        let outcome = self.try_to_load(tracee, boot, slot_number, segment, snapshots);
+        // The files in /proc of a process that has been killed fail in many ways.
+        outcome.map_err(|problem| tracee.registers().map_or_else(Problem::from, |_| problem))
+    }
+
+    fn try_to_load(
         &mut self,
         tracee: &mut Stopped,
         boot: &mut Boot,

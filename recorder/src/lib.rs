@@ -12,6 +12,7 @@ mod exec;
 mod job_control;
 mod leak_check;
 mod notices;
+mod remedy;
 mod requests;
 mod segment;
 mod selection;
@@ -20,11 +21,12 @@ mod supervisor;
 mod unrecorded;
 mod vdso;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
+use remedy::with_remedy;
 use retake_record_runtime::protocol::Inherited;
+use retake_trace_format::TraceWriter;
 use retake_trace_format::cpu::{Feature, Features, Model};
 use retake_trace_format::index::{Header, Notice};
-use retake_trace_format::{SizeLimit, TraceWriter};
 use retake_tracee::{Launch, Launched, SignalState, Tracing};
 use std::ffi::{CString, OsString};
 use std::fs::DirBuilder;
@@ -50,9 +52,15 @@ pub struct Command {
 }
 
 impl Command {
-    fn start(&self, signals: SignalState, tracing: Tracing) -> io::Result<Launched> {
+    fn start(&self, signals: SignalState, tracing: Tracing) -> anyhow::Result<Launched> {
         let Self { program, arguments, environment } = self;
-        Launch { program, arguments, environment, signals, tracing }.start()
+        Launch { program, arguments, environment, signals, tracing }.start().map_err(|error| {
+            match remedy::for_shortage(&error) {
+                Some(remedy) => anyhow!("cannot start a process: {error}; {remedy}"),
+                None if tracing == Tracing::None => anyhow!("cannot start a process: {error}"),
+                None => anyhow!("{NO_PTRACE}: {error}"),
+            }
+        })
     }
 }
 
@@ -119,8 +127,7 @@ pub fn record(options: &Options) -> Result<Outcome, Error> {
         outcome => return outcome,
     };
     environment::restore_limits(&inherited);
-    let mut launched =
-        options.command.start(signals, Tracing::None).context("cannot start a process")?;
+    let mut launched = options.command.start(signals, Tracing::None)?;
     let mut job = job_control::JobControl::new(launched.tid, options.timeout);
     let (status, has_timed_out) = unrecorded::wait(launched.tid, &mut job);
     let outcome = Outcome {
@@ -203,21 +210,6 @@ fn create_trace(options: &Options, header: &Header) -> Result<TraceWriter, Error
             _ => Error::Refused(problem),
         }
     })
-}
-
-/// Why the trace cannot be written, and what to do about it.
-fn with_remedy(error: &io::Error) -> String {
-    let remedy = match error.kind() {
-        _ if error.get_ref().is_some_and(|it| it.is::<SizeLimit>()) => {
-            "raise --max-size or --store-limit"
-        }
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
-            "free some space, or choose another place with -o"
-        }
-        ErrorKind::FileTooLarge => "raise `ulimit -f`, or choose another place with -o",
-        _ => "choose another place with -o",
-    };
-    format!("{error}; {remedy}")
 }
 
 fn wall_time() -> u64 {

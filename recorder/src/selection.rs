@@ -6,7 +6,6 @@
 use crate::job_control::JobControl;
 use crate::leak_check::LeakCheckers;
 use crate::{Command, Error, exec};
-use anyhow::Context;
 use retake_tracee::{Cause, Event, SignalState, Status, Stopped, Tid, Tracing};
 use std::collections::HashSet;
 use std::fs::File;
@@ -85,10 +84,10 @@ pub fn select(
         count: 0,
         problems: Vec::new(),
     };
-    let mut launched = match command.start(signals, Tracing::Loose).context(crate::NO_PTRACE) {
+    let mut launched = match command.start(signals, Tracing::Loose) {
         Err(problem) if !is_strict => {
             follower.problems.push(format!("{problem:#}; nothing was recorded"));
-            command.start(signals, Tracing::None).context("cannot start a process")
+            command.start(signals, Tracing::None)
         }
         launched => launched,
     }?;

@@ -78,12 +78,12 @@ pub fn supervise(
         "cannot create System V shared memory (check `ulimit -v`, kernel.shmmax and kernel.shmmni)",
     )?;
     options.chaos.iter().for_each(|plan| segment.set_plan(plan.for_runtime()));
-    let mut launched = options.command.start(signals, Tracing::Bound).context(crate::NO_PTRACE)?;
+    let mut launched = options.command.start(signals, Tracing::Bound)?;
     std::thread::scope(|scope| {
         let cache = options.cache.as_deref().and_then(SnapshotCache::open);
         let director = options.chaos.as_ref().map(|it| Director::new(it, &segment.shared().chaos));
         let drain = Drain::start(scope, &segment, writer).inspect_err(|_| launched.tid.kill());
-        let drain = drain.context("cannot start a thread")?;
+        let drain = drain.context("cannot start a thread (check `ulimit -u` and free memory)")?;
         let mut supervisor = Supervisor {
             segment: &segment,
             writer,

@@ -5,8 +5,15 @@
 
 #![no_main]
 
+use retake::allocator::Allocator;
 use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
+
+#[global_allocator]
+static ALLOCATOR: Allocator = Allocator {
+    complaint: "record: error: the recorder ran out of memory, which ends the program and cuts its trace short",
+    status: 125,
+};
 
 #[unsafe(no_mangle)]
 extern "C" fn main(count: c_int, words: *const *const c_char) -> c_int {

@@ -136,7 +136,7 @@ fn serve(opening: &Opening, mut to_parent: PipeWriter) -> Result<(), Failure> {
         .tempdir();
     let folder = folder.map_err(failed("make a temporary folder; check $TMPDIR"))?;
     let interrupt = Arc::default();
-    watch_signals(folder.path(), Arc::clone(&interrupt));
+    watch_signals(folder.path(), Arc::clone(&interrupt))?;
     // Standard input and output are gdb's alone.
     let nothing = fs::File::open("/dev/null").map_err(failed("open /dev/null"))?;
     let _ = (unistd::dup2_stdin(&nothing), unistd::dup2_stdout(&nothing));
@@ -148,7 +148,7 @@ fn serve(opening: &Opening, mut to_parent: PipeWriter) -> Result<(), Failure> {
         sysroot.update(&mut debugger, &mut linked).and_then(|()| debugger.executable());
     let executable = executable.map_err(|error| run::failure(&trace, error))?;
     let executable = executable.and_then(|it| sysroot.path_of(&it.file.path)).unwrap_or_default();
-    let cannot_prepare = failed("prepare for gdb; try a shorter $TMPDIR");
+    let cannot_prepare = failed("prepare for gdb; try another $TMPDIR, with room and a short path");
     let hook = Hook(folder.path().join("moved"));
     fs::write(folder.path().join("commands"), hook.definition() + SCRIPT)
         .map_err(&cannot_prepare)?;
@@ -161,7 +161,7 @@ fn serve(opening: &Opening, mut to_parent: PipeWriter) -> Result<(), Failure> {
     drop(to_parent);
 
     let (client, _) = listener.accept().map_err(&cannot_prepare)?;
-    let incoming = wire::receive(client.try_clone().map_err(&cannot_prepare)?, interrupt);
+    let incoming = wire::receive(client.try_clone().map_err(&cannot_prepare)?, interrupt)?;
     let mut server = Server::new(&mut debugger, stop, Sending::new(client), Some(sysroot));
     (server.linked, server.hook) = (linked, Some(hook));
     server.serve(&incoming);
@@ -169,16 +169,17 @@ fn serve(opening: &Opening, mut to_parent: PipeWriter) -> Result<(), Failure> {
 }
 
 /// Ctrl-C ends a motion. The end of gdb, however it comes, ends this process.
-fn watch_signals(folder: &Path, interrupt: Arc<AtomicBool>) {
+fn watch_signals(folder: &Path, interrupt: Arc<AtomicBool>) -> Result<(), Failure> {
     let signals =
         SigSet::from_iter([Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGHUP]);
     let _ = (signals.thread_block(), nix::sys::prctl::set_pdeathsig(Signal::SIGTERM));
     let folder = folder.to_owned();
-    thread::spawn(move || {
+    let watching = thread::Builder::new().spawn(move || {
         while matches!(signals.wait(), Ok(Signal::SIGINT | Signal::SIGQUIT)) {
             interrupt.store(true, Ordering::Relaxed);
         }
         let _ = fs::remove_dir_all(folder);
         std::process::exit(0);
     });
+    watching.map(drop).map_err(Failure::no_thread)
 }

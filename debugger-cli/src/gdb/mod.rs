@@ -40,7 +40,7 @@ pub fn serve(options: &ServeOptions) -> Result<(), Failure> {
     let interrupt = Arc::default();
     let Some(port) = options.port else {
         let sending = Sending::new(io::stdout());
-        let incoming = wire::receive(io::stdin(), Arc::clone(&interrupt));
+        let incoming = wire::receive(io::stdin(), Arc::clone(&interrupt))?;
         let trace = sending.keeping_alive(|| options.opening.trace())?;
         let (Session { mut debugger, .. }, stop) =
             sending.keeping_alive(|| options.opening.open(&trace, &interrupt))?;
@@ -61,7 +61,7 @@ pub fn serve(options: &ServeOptions) -> Result<(), Failure> {
     let (client, _) = listener.accept().map_err(cannot)?;
     drop(listener);
     client.set_nodelay(true).map_err(cannot)?;
-    let incoming = wire::receive(client.try_clone().map_err(cannot)?, interrupt);
+    let incoming = wire::receive(client.try_clone().map_err(cannot)?, interrupt)?;
     Server::new(&mut debugger, stop, Sending::new(client), None).serve(&incoming);
     Ok(())
 }

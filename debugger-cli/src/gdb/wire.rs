@@ -1,5 +1,6 @@
 //! The framing of gdb's remote protocol.
 
+use crate::status::Failure;
 use std::io::{self, BufReader, Read, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -66,7 +67,8 @@ impl Sending {
     pub fn keeping_alive<T>(&self, work: impl FnOnce() -> T) -> T {
         let (done, wait) = mpsc::channel::<()>();
         thread::scope(|scope| {
-            scope.spawn(move || {
+            // If no thread is to be had, a client may give up on long work.
+            let _ = thread::Builder::new().spawn_scoped(scope, move || {
                 while wait.recv_timeout(KEEP_ALIVE) == Err(RecvTimeoutError::Timeout) {
                     self.raw(&frame(b'%', b"Retake:busy"));
                 }
@@ -82,13 +84,13 @@ impl Sending {
 pub fn receive(
     input: impl Read + Send + 'static,
     interrupt: Arc<AtomicBool>,
-) -> Receiver<Incoming> {
+) -> Result<Receiver<Incoming>, Failure> {
     let (sender, receiver) = mpsc::channel();
-    thread::spawn(move || {
+    let reading = thread::Builder::new().spawn(move || {
         let _ = split(BufReader::new(input).bytes(), &sender, &interrupt);
         interrupt.store(true, Ordering::Relaxed);
     });
-    receiver
+    reading.map(|_| receiver).map_err(Failure::no_thread)
 }
 
 fn split(

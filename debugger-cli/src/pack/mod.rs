@@ -106,6 +106,9 @@ impl Options {
         let cannot = |error: io::Error| {
             let why = match error.kind() {
                 io::ErrorKind::AlreadyExists => "it exists; remove it, or use another -o".into(),
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                    format!("{error}; free some space, or use another -o")
+                }
                 _ => error.to_string(),
             };
             Failure::new(Status::Failed, format_args!("cannot write {}: {why}", output.display()))

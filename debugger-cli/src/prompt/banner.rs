@@ -3,6 +3,7 @@
 use super::commands::history::describe_failure;
 use super::interpreter::{Outcome, Prompt};
 use crate::opening::{self, At};
+use crate::patience::patiently;
 use retake_debugger::source::symbols::SourceMap;
 use retake_debugger::source::{Cause, Relevance, Report, has_sources};
 use retake_debugger::timeline::Stop;
@@ -10,8 +11,6 @@ use retake_debugger::{Error, Start, culprit};
 use retake_recorder::checkout::{Checkout, REVISION_LABEL, ROOT_LABEL};
 use retake_trace_format::index::Ending;
 use std::path::Path;
-use std::sync::atomic::Ordering;
-use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 /// A failure is found by replaying, which must not keep the prompt waiting.
@@ -21,18 +20,7 @@ pub fn greet(prompt: &mut Prompt, stop: &Stop, at: At) -> Outcome {
     let (trace, process) = (prompt.session.debugger.trace(), prompt.session.debugger.process());
     prompt.say(format!("Debugging {}.", opening::describe_process(trace, process)));
     if culprit::has_failed(process) || at == At::Failure {
-        let interrupt = Arc::clone(&prompt.session.debugger.settings().interrupt);
-        let (done, waiting) = mpsc::channel::<()>();
-        let failures = std::thread::scope(|scope| {
-            scope.spawn(move || {
-                let is_late =
-                    waiting.recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout);
-                interrupt.fetch_or(is_late, Ordering::Relaxed);
-            });
-            let _ends_the_wait = done;
-            prompt.session.failures_of(process)
-        });
-        prompt.session.debugger.clear_interrupt();
+        let failures = patiently(&mut prompt.session, PATIENCE, |it| it.failures_of(process));
         match failures.as_deref() {
             Ok([first, ..]) => {
                 prompt.say(format!("What failed: {}", describe_failure(&prompt.session, first)));

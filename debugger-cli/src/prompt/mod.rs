@@ -61,14 +61,15 @@ pub fn accept_gdb_spelling(arguments: &mut [OsString]) {
 }
 
 /// Ctrl-C ends a command. Threads and replay processes that start later inherit the mask.
-fn watch_for_interrupts(interrupt: Arc<AtomicBool>) {
+fn watch_for_interrupts(interrupt: Arc<AtomicBool>) -> Result<(), Failure> {
     let signals = SigSet::from(Signal::SIGINT);
     let _ = signals.thread_block();
-    std::thread::spawn(move || {
+    let watching = std::thread::Builder::new().spawn(move || {
         while signals.wait().is_ok() {
             interrupt.store(true, Ordering::Relaxed);
         }
     });
+    watching.map(drop).map_err(Failure::no_thread)
 }
 
 /// `matches` has the order in which `-ex` and `-x` were given.
@@ -83,7 +84,7 @@ pub fn run(options: &Options, matches: &ArgMatches) -> Result<(), Failure> {
     let interrupt = Arc::default();
     let (session, stop) = options.opening.open(&trace, &interrupt)?;
     if !options.batch {
-        watch_for_interrupts(Arc::clone(&interrupt));
+        watch_for_interrupts(Arc::clone(&interrupt))?;
     }
     let mut prompt = Prompt::new(session, options.tui);
     banner::warn_of_revision(&prompt, &options.opening.source_map());

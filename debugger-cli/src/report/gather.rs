@@ -7,16 +7,15 @@ use super::waits::Waits;
 use super::{clues, output, plain, stacks};
 use crate::info::json::{self, Summary};
 use crate::opening::{self, Opening};
+use crate::patience::patiently;
 use crate::status::Failure;
 use crate::{describe, info, prompt, run, text};
 use retake_debugger::source::{self, FailureKind, Relevance, Session};
-use retake_debugger::{Error, Start, culprit};
+use retake_debugger::{Error, Start, culprit, has_begun};
 use retake_trace_format::index::{Ending, TIMEOUT_NOTICE};
 use retake_trace_format::{Process, Trace};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::atomic::Ordering;
-use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 const MAX_FAILURES: usize = 10;
@@ -83,7 +82,7 @@ fn examine(
     path: &Path,
     opening: &Opening,
 ) -> Result<(), Failure> {
-    let Some(culprit) = culprit::find(trace) else {
+    let Some(culprit) = culprit::find(trace).filter(|it| has_begun(trace, it)) else {
         report.headline = "the recording was cut short before its program began".into();
         return Ok(());
     };
@@ -95,13 +94,17 @@ fn examine(
 
     // Each is a whole replay, which for a run that spun until its time-out is long.
     let ((printed, replayed), searched) = std::thread::scope(|scope| {
-        let printing = scope.spawn(|| output::of(trace));
+        let printing = std::thread::Builder::new().spawn_scoped(scope, || output::of(trace));
         let searched = opening.open(trace, &Default::default()).and_then(|(session, _)| {
             let mut examiner = Examiner { report: &mut *report, trace, path, session, project };
             let found = examiner.search(culprit).map_err(cannot)?;
             Ok((examiner, found))
         });
-        (printing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), searched)
+        let printed = match printing {
+            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(_) => output::of(trace),
+        };
+        (printed, searched)
     });
     let examined = searched.and_then(|(mut examiner, found)| {
         let outcome = examiner.describe(culprit, found, &printed);
@@ -130,7 +133,9 @@ impl<'a> Examiner<'_, 'a> {
     fn search(&mut self, culprit: &'a Process) -> Result<Found<'a>, Error> {
         let killed = suspects::killed(self.trace, culprit)?;
         if killed.is_empty() {
-            match patiently(&mut self.session, |session| suspects::failures(session, culprit)) {
+            match patiently(&mut self.session, PATIENCE, |session| {
+                suspects::failures(session, culprit)
+            }) {
                 Err(Error::Interrupted) => {}
                 failures => return Ok(Found { failures: failures?, killed }),
             }
@@ -335,22 +340,6 @@ impl<'a> Examiner<'_, 'a> {
         self.offer_headline(&headline, None, &open);
         Ok(())
     }
-}
-
-/// Interrupts `search` if it takes long.
-fn patiently<'a, T>(session: &mut Session<'a>, search: impl FnOnce(&mut Session<'a>) -> T) -> T {
-    let interrupt = Arc::clone(&session.debugger.settings().interrupt);
-    let (done, waiting) = mpsc::channel::<()>();
-    let outcome = std::thread::scope(|scope| {
-        scope.spawn(move || {
-            let is_late = waiting.recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout);
-            interrupt.fetch_or(is_late, Ordering::Relaxed);
-        });
-        let _ends_the_wait = done;
-        search(session)
-    });
-    session.debugger.clear_interrupt();
-    outcome
 }
 
 /// A thread that spins is likelier to be the hang than one that waits, and the first thread often

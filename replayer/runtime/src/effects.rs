@@ -17,7 +17,7 @@ const STACK_STEP: u64 = 256 << 10;
 const MAX_STACK_LEAP: u64 = 4 << 30;
 
 const NO_MEMORY: Interruption = Interruption::Unsupported(
-    "the recorded memory cannot be mapped; check free memory, `ulimit -v`, vm.max_map_count and vm.overcommit_memory",
+    "the recorded memory cannot be mapped; check free memory, `ulimit -v`, `ulimit -d`, vm.max_map_count and vm.overcommit_memory",
 );
 
 /// Whole pages that are not the runtime's, with which the kernel can be trusted.

@@ -40,7 +40,8 @@ impl ChunkHeader {
         let mut body = Vec::with_capacity(zstd_safe::compress_bound(frames.len()));
         COMPRESSOR
             .with_borrow_mut(|context| context.compress(&mut body, frames, COMPRESSION_LEVEL))
-            .map_err(|code| io::Error::other(zstd_safe::get_error_name(code)))?;
+            // With room for the worst case, it can lack nothing but memory.
+            .map_err(|_| io::ErrorKind::OutOfMemory)?;
         let header = Self {
             task,
             number: 0,

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 pub enum TraceError {
     #[error("there is no trace at {}", path.display())]
     NotFound { path: PathBuf },
-    #[error("cannot read {}: {cause}", path.display())]
+    #[error("cannot read {}: {cause}{}", path.display(), remedy_for_shortage(cause).unwrap_or(""))]
     Unreadable { path: PathBuf, cause: io::Error },
     #[error(
         "the trace is damaged: {}{}: {problem}",
@@ -23,7 +23,21 @@ pub enum TraceError {
     LaterVersion { path: PathBuf, novelty: String },
 }
 
+fn remedy_for_shortage(cause: &io::Error) -> Option<&'static str> {
+    match cause.raw_os_error()? {
+        libc::EMFILE => Some("; raise `ulimit -n`"),
+        libc::ENFILE => Some("; raise fs.file-max"),
+        libc::ENOMEM => Some("; free some memory, or raise `ulimit -v`"),
+        _ => None,
+    }
+}
+
 impl TraceError {
+    /// Whether this machine has run out of something, so that the trace may well be sound.
+    pub fn is_shortage(&self) -> bool {
+        matches!(self, Self::Unreadable { cause, .. } if remedy_for_shortage(cause).is_some())
+    }
+
     pub fn damaged(path: &Path, problem: impl Into<String>) -> Self {
         Self::Damaged { path: path.into(), offset: None, problem: problem.into() }
     }
