@@ -33,7 +33,8 @@ static inline long succeeded(long result, int line, const char *call)
 }
 
 /* A narrower argument would leave the upper half of its register undefined. */
-#define WIDE(a, b, c, d, e, f, g, ...) a, (long)(b), (long)(c), (long)(d), (long)(e), (long)(f), (long)(g)
+#define WIDE(a, b, c, d, e, f, g, ...) \
+    a, (long)(b), (long)(c), (long)(d), (long)(e), (long)(f), (long)(g)
 #define RAW(...) syscall(WIDE(__VA_ARGS__, 0, 0, 0, 0, 0, 0))
 /* A call that any Linux allows, one that depends on the kernel or the user, and one that fails. */
 #define MUST(name, ...) succeeded(RAW(SYS_##name __VA_OPT__(, __VA_ARGS__)), __LINE__, #name)

@@ -28,7 +28,8 @@ static void tunnel(int tap)
     keep_setting(tap, TUNGETSNDBUF, TUNSETSNDBUF);
     keep_setting(tap, TUNGETVNETHDRSZ, TUNSETVNETHDRSZ);
     keep_setting(tap, TUNGETVNETLE, TUNSETVNETLE);
-    unsigned long with_zero[] = {TUNSETPERSIST, TUNSETOWNER, TUNSETGROUP, TUNSETOFFLOAD, TUNSETNOCSUM};
+    unsigned long with_zero[] = {TUNSETPERSIST, TUNSETOWNER, TUNSETGROUP, TUNSETOFFLOAD,
+                                 TUNSETNOCSUM};
     for (int i = 0; i < COUNT(with_zero); i++)
         MAY(ioctl, tap, with_zero[i], 0);
     MAY(ioctl, tap, TUNSETLINK, ARPHRD_ETHER);
@@ -71,7 +72,8 @@ static void addresses(void)
     struct rtentry route = {.rt_dst = host(9), .rt_flags = RTF_UP | RTF_HOST, .rt_dev = "tap"};
     MAY(ioctl, inet, SIOCADDRT, &route);
     MAY(ioctl, inet, SIOCDELRT, &route);
-    MAY(ioctl, inet, SIOCSARP, WITH(struct arpreq, host(9), {ARPHRD_ETHER, {2}}, ATF_COM, {}, "tap"));
+    MAY(ioctl, inet, SIOCSARP,
+        WITH(struct arpreq, host(9), {ARPHRD_ETHER, {2}}, ATF_COM, {}, "tap"));
     MAY(ioctl, inet, SIOCGARP, WITH(struct arpreq, host(9), .arp_dev = "tap"));
     MAY(ioctl, inet, SIOCDARP, WITH(struct arpreq, host(9), .arp_dev = "tap"));
 }
@@ -83,7 +85,8 @@ static void driver(void)
     for (int i = 0; i < COUNT(commands); i++)
         MUST(ioctl, inet, SIOCETHTOOL, TAP(.ifr_data = (char *)LONGS(commands[i])));
     /* Nothing in the request says how many names will come. */
-    struct ethtool_gstrings *names = WITH(struct ethtool_gstrings, ETHTOOL_GSTRINGS, ETH_SS_FEATURES);
+    struct ethtool_gstrings *names =
+        WITH(struct ethtool_gstrings, ETHTOOL_GSTRINGS, ETH_SS_FEATURES);
     MUST(ioctl, inet, SIOCETHTOOL, TAP(.ifr_data = (char *)names));
     CHECK(names->len > 30 && strcmp((char *)names->data, "tx-scatter-gather") == 0);
 }
@@ -91,7 +94,8 @@ static void driver(void)
 /* The kernel trusts the number of sources over the length. */
 static void multicast(int index)
 {
-    struct in_addr group = {htonl(0xe8000001)}, own = {htonl(0xc0000201)}, source = {htonl(0xc0000209)};
+    struct in_addr group = {htonl(0xe8000001)};
+    struct in_addr own = {htonl(0xc0000201)}, source = {htonl(0xc0000209)};
     MAY(setsockopt, inet, SOL_IP, IP_ADD_SOURCE_MEMBERSHIP,
         WITH(struct ip_mreq_source, group, own, source), sizeof(struct ip_mreq_source));
     MAY(getsockopt, inet, SOL_IP, IP_MSFILTER, WITH(struct ip_msfilter, group, own, 0, 4), INT(16));
@@ -101,8 +105,10 @@ static void multicast(int index)
 
     int six = MAY(socket, AF_INET6, SOCK_DGRAM);
     struct group_source_req join = {index};
-    *(struct sockaddr_in6 *)&join.gsr_group = (struct sockaddr_in6){AF_INET6, .sin6_addr = {{{0xff, 0x35, 1}}}};
-    *(struct sockaddr_in6 *)&join.gsr_source = (struct sockaddr_in6){AF_INET6, .sin6_addr = {{{0xfd}}}};
+    *(struct sockaddr_in6 *)&join.gsr_group =
+        (struct sockaddr_in6){AF_INET6, .sin6_addr = {{{0xff, 0x35, 1}}}};
+    *(struct sockaddr_in6 *)&join.gsr_source =
+        (struct sockaddr_in6){AF_INET6, .sin6_addr = {{{0xfd}}}};
     MAY(setsockopt, six, SOL_IPV6, MCAST_JOIN_SOURCE_GROUP, &join, sizeof join);
     filter.gf_group = join.gsr_group;
     MAY(getsockopt, six, SOL_IPV6, MCAST_MSFILTER, memcpy(OUT, &filter, 144), INT(144));
@@ -146,7 +152,8 @@ static void exercise(void)
     firewall(AF_INET6, SOL_IPV6);
     int tap = MAY(open, "/dev/net/tun", O_RDWR);
     struct ifreq request = {.ifr_name = "new", .ifr_flags = IFF_TAP | IFF_MULTI_QUEUE};
-    if (MAY(ioctl, tap, TUNSETIFINDEX, INT(INDEX)) != 0 || MAY(ioctl, tap, TUNSETIFF, &request) != 0)
+    if (MAY(ioctl, tap, TUNSETIFINDEX, INT(INDEX)) != 0 ||
+        MAY(ioctl, tap, TUNSETIFF, &request) != 0)
         return;
     tunnel(tap);
     addresses();

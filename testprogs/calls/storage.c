@@ -133,7 +133,8 @@ static void encryption(void)
     MUST(mkdir, "mount/old", 0700);
     int new = MUST(open, "mount/new", O_RDONLY), old = MUST(open, "mount/old", O_RDONLY);
     enum { CONTENTS = FSCRYPT_MODE_AES_256_XTS, NAMES = FSCRYPT_MODE_AES_256_CTS };
-    MAY(ioctl, old, FS_IOC_SET_ENCRYPTION_POLICY, WITH(struct fscrypt_policy_v1, 0, CONTENTS, NAMES));
+    MAY(ioctl, old, FS_IOC_SET_ENCRYPTION_POLICY,
+        WITH(struct fscrypt_policy_v1, 0, CONTENTS, NAMES));
     QUERY(old, FS_IOC_GET_ENCRYPTION_POLICY, FS_IOC_GET_ENCRYPTION_PWSALT);
     struct fscrypt_add_key_arg *key =
         WITH(struct fscrypt_add_key_arg, {FSCRYPT_KEY_SPEC_TYPE_IDENTIFIER}, 64);
@@ -144,10 +145,13 @@ static void encryption(void)
         MAY(ioctl, new, FS_IOC_SET_ENCRYPTION_POLICY, &policy);
         MAY(ioctl, new, FS_IOC_GET_ENCRYPTION_POLICY_EX, LONGS(100));
         MAY(ioctl, new, FS_IOC_GET_ENCRYPTION_NONCE, OUT);
-        MAY(ioctl, new, FS_IOC_GET_ENCRYPTION_KEY_STATUS, WITH(struct fscrypt_get_key_status_arg, name));
-        MAY(ioctl, new, FS_IOC_REMOVE_ENCRYPTION_KEY, WITH(struct fscrypt_remove_key_arg, name, -1));
+        MAY(ioctl, new, FS_IOC_GET_ENCRYPTION_KEY_STATUS,
+            WITH(struct fscrypt_get_key_status_arg, name));
+        MAY(ioctl, new, FS_IOC_REMOVE_ENCRYPTION_KEY,
+            WITH(struct fscrypt_remove_key_arg, name, -1));
         MAY(ioctl, new, FS_IOC_ADD_ENCRYPTION_KEY, key);
-        MAY(ioctl, new, FS_IOC_REMOVE_ENCRYPTION_KEY_ALL_USERS, WITH(struct fscrypt_remove_key_arg, name, -1));
+        MAY(ioctl, new, FS_IOC_REMOVE_ENCRYPTION_KEY_ALL_USERS,
+            WITH(struct fscrypt_remove_key_arg, name, -1));
     }
     close(new);
     close(old);
@@ -180,7 +184,8 @@ static void btrfs(int file)
     MAY(ioctl, root, BTRFS_IOC_TREE_SEARCH,
         WITH(struct btrfs_ioctl_search_key, 0, 0, -1, 0, -1, 0, -1, 0, 255, 10));
     MAY(ioctl, root, BTRFS_IOC_SUBVOL_CREATE, WITH(struct btrfs_ioctl_vol_args, 0, "volume"));
-    MAY(ioctl, root, BTRFS_IOC_SNAP_CREATE_V2, WITH(struct btrfs_ioctl_vol_args_v2, root, .name = "snapshot"));
+    MAY(ioctl, root, BTRFS_IOC_SNAP_CREATE_V2,
+        WITH(struct btrfs_ioctl_vol_args_v2, root, .name = "snapshot"));
     MAY(ioctl, root, BTRFS_IOC_SNAP_DESTROY, WITH(struct btrfs_ioctl_vol_args, 0, "volume"));
     close(root);
 }

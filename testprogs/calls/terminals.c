@@ -33,7 +33,8 @@ static void exercise(void)
     };
     for (int i = 0; i < COUNT(settings); i++)
         keep_setting(slave, settings[i][0], settings[i][1]);
-    unsigned long actions[] = {TCSBRK, TCSBRKP, TIOCSBRK, TIOCCBRK, TCXONC, TCFLSH, TIOCEXCL, TIOCNXCL};
+    unsigned long actions[] = {TCSBRK, TCSBRKP, TIOCSBRK, TIOCCBRK,
+                               TCXONC, TCFLSH, TIOCEXCL, TIOCNXCL};
     for (int i = 0; i < COUNT(actions); i++)
         MUST(ioctl, slave, actions[i], 1);
     MUST(ioctl, master, TIOCPKT, INT(1));

@@ -10,7 +10,7 @@ use retake_trace_format::{PAGE, Range};
 
 /// The kernel moves no more than this in one call.
 const MAX_TRANSFER: u64 = 0x7fff_f000;
-/// No structure is larger. A length beyond it is wild, and the kernel will refuse it.
+/// No structure is larger. Where a length says more, the kernel gets a copy that faults here.
 const MAX_STRUCTURE: u64 = 64 << 20;
 const MAX_VECTOR: u64 = 1024;
 
@@ -131,14 +131,12 @@ impl Buffers {
         let length = length(size, structure, arguments);
         let index = self.add(holder, start, length, Role::Anywhere);
         let buffer = &mut self.list[index];
-        match size {
+        if matches!(size, Length::Pages { .. }) {
             // It is as large as the address space makes it.
-            Length::Pages { .. } => buffer.guest = Range::new(start, length),
-            Length::Unstated { .. } => {
-                buffer.guest = Range::between(start, page_up(buffer.guest.end()));
-                (buffer.is_open_ended, self.needs_scratch) = (true, true);
-            }
-            _ => {}
+            buffer.guest = Range::new(start, length);
+        } else if matches!(size, Length::Unstated { .. }) || length > MAX_STRUCTURE {
+            buffer.guest = Range::between(start, page_up(buffer.guest.end()));
+            (buffer.is_open_ended, self.needs_scratch) = (true, true);
         }
         index
     }
