@@ -7,7 +7,8 @@ use retake_trace_format::record::{Call, EventKind, Record};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
-const PROGRAMS: [&str; 9] = [
+const PROGRAMS: [&str; 10] = [
+    "../async_io",
     "faults",
     "files",
     "interfaces",

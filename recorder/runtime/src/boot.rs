@@ -7,6 +7,7 @@ use crate::protocol::{Boot, ImageRegion, Slot};
 use crate::signals::Signals;
 use crate::space::{Member, Process, Space};
 use crate::supervisor::{self, shared};
+use crate::syscalls::locking::Locking;
 use crate::syscalls::seccomp::Filters;
 use crate::task::Task;
 use alloc::boxed::Box;
@@ -65,6 +66,7 @@ extern "C" fn boot(slot_number: u64) -> ! {
         accesses: None,
         detours: Vec::new(),
         heap_end,
+        locking: Locking::Off,
         changes_seen: shared().change_count.load(Ordering::Acquire),
         logged_estimates: 0,
         awaited_futexes: Vec::new(),

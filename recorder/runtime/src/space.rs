@@ -4,6 +4,7 @@ use crate::chaos::Stage;
 use crate::mailbox::Mailbox;
 use crate::mirrors::Mirror;
 use crate::order::{self, Handle};
+use crate::syscalls::locking::Locking;
 use crate::syscalls::seccomp::Filters;
 use crate::task::Task;
 use crate::turns;
@@ -35,6 +36,7 @@ pub struct Space {
     pub detours: Vec<Option<Mirror>>,
     /// The program break.
     pub heap_end: u64,
+    pub locking: Locking,
     /// How many changes to mapped files are accounted for.
     pub changes_seen: u64,
     pub logged_estimates: u32,

@@ -9,6 +9,7 @@ use crate::signals::Signals;
 use crate::space::{Process, Space};
 use crate::supervisor::shared;
 use crate::syscalls::buffers::Buffers;
+use crate::syscalls::dispatch::Dispatch;
 use crate::syscalls::seccomp::Filters;
 use crate::turns;
 use crate::{audit, clock};
@@ -40,6 +41,7 @@ pub struct Task {
     pub descriptors: Rc<RefCell<Descriptors>>,
     pub filters: Filters,
     pub filter_generation: u32,
+    pub dispatch: Option<Dispatch>,
     /// The word that is zeroed, and woken, when the thread exits.
     pub clear_tid: u64,
     pub robust_list: u64,
@@ -86,6 +88,7 @@ impl Task {
             process,
             descriptors,
             filters: Filters::default(),
+            dispatch: None,
             clear_tid: 0,
             robust_list: 0,
             forbids_tsc: false,

@@ -18,6 +18,9 @@ use retake_trace_format::record::Record;
 const SLICE: core::ops::Range<u64> = 100_000..2_000_000;
 /// The same while one of them is back from a system call, and may only want to make another.
 const SHORT_SLICE: core::ops::Range<u64> = 10_000..200_000;
+/// So many slices of 256 end at their first poll. A task that blocks more often than a slice lasts
+/// would otherwise give way only then, and if it always holds some lock then, nobody else gets it.
+const EMPTY_SLICES: u8 = 24;
 /// How often a waiter looks before it sleeps, in serial and in parallel mode, given two processors.
 const SPINS: [u32; 2] = [50, 1500];
 
@@ -179,7 +182,8 @@ impl Task {
         let random = &mut self.random;
         let (since, fraction) = *self.contested_since.get_or_insert_with(|| (now, random.u8(..)));
         let slice = if HURRIED.load(Relaxed) != 0 { SHORT_SLICE } else { SLICE };
-        if now - since >= slice.start + (slice.end - slice.start) * u64::from(fraction) / 256 {
+        let length = slice.start + (slice.end - slice.start) * u64::from(fraction) / 256;
+        if fraction < EMPTY_SLICES || now - since >= length {
             self.space().governor.note_contest(now - since);
             self.yield_turn();
         }

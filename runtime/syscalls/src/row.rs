@@ -230,6 +230,16 @@ pub enum Custom {
     Shmat,
     Shmdt,
     Mlockall,
+    Munlockall,
+    RemapFilePages,
+    /// `io_setup`.
+    AsyncSetup,
+    /// `io_destroy`.
+    AsyncDestroy,
+    /// `io_submit`.
+    AsyncSubmit,
+    /// `PR_SET_SYSCALL_USER_DISPATCH`.
+    Dispatch,
     /// `clone`, `fork` and `vfork`.
     Clone,
     /// `execve` and `execveat`.

@@ -6,7 +6,7 @@ use crate::mappings::{snapshot, zeros_like};
 use crate::protocol::FileStatus;
 use crate::task::Task;
 use crate::{clock, mirrors};
-use retake_runtime::layout::{RESERVED, USER_END, page_up};
+use retake_runtime::layout::{RESERVED, USER_END, page_down, page_up};
 use retake_runtime::regions::{FileView, Region};
 use retake_runtime::sys::{self, failed};
 use retake_trace_format::record::{Effect, Mapping};
@@ -79,6 +79,8 @@ impl Task {
 
     pub fn mmap(&mut self, invocation: &Invocation) {
         let [hint, length, protection, flags, fd, offset] = invocation.arguments;
+        let locking = self.space().locking;
+        let flags = flags | locking.map_flags();
         let has = |flag: i32| flags & flag as u64 != 0;
         let shared = has(libc::MAP_SHARED);
         let mapping = Mapping {
@@ -109,6 +111,7 @@ impl Task {
         }
         let range = pages(result as u64, length);
         clock::avoid(range);
+        locking.apply(range);
         let stat =
             (!has(libc::MAP_ANONYMOUS)).then(|| descriptors::status(libc::SYS_fstat, fd)).flatten();
         let Some(stat) = stat.filter(|stat| memory_device(stat) != Some(ZERO_DEVICE)) else {
@@ -135,7 +138,7 @@ impl Task {
         }
     }
 
-    fn mapped_shared(&mut self, range: Range, region: Region) {
+    pub fn mapped_shared(&mut self, range: Range, region: Region) {
         if !self.mirror(range, region) {
             self.mapped_as_data(range, region);
         }
@@ -277,6 +280,7 @@ impl Task {
                 grows_down: false,
                 file: None,
             };
+            self.space().locking.apply(Range::between(old, new));
             self.mapped(Range::between(old, new), mapping, None);
         }
         self.unmapped(Range::between(new, old));
@@ -325,29 +329,22 @@ impl Task {
         }
     }
 
-    /// Locking everything would take in the runtime's vast, empty ranges.
-    pub fn mlockall(&mut self, invocation: &Invocation) {
-        let flags = invocation.arguments[0] as i32;
-        let known = libc::MCL_CURRENT | libc::MCL_FUTURE | libc::MCL_ONFAULT;
-        let mut result = if flags & !libc::MCL_ONFAULT == 0 || flags & !known != 0 {
-            sys::error(libc::EINVAL)
-        } else {
-            0
+    /// Only shared mappings can be rearranged, so whatever they then hold is logged as it is read.
+    pub fn remap_file_pages(&mut self, invocation: &Invocation) {
+        let [start, length, _, page, ..] = invocation.arguments;
+        let range = Range::new(page_down(start), page_down(length));
+        let result = match range.overlaps(RESERVED) {
+            true => sys::error(libc::EINVAL),
+            false => for_guest(invocation.number, invocation.arguments),
         };
-        for (range, region) in self.all_regions() {
-            if result == 0 && flags & libc::MCL_CURRENT != 0 && region.protection.readable() {
-                result = for_guest(
-                    libc::SYS_mlock2,
-                    [range.start, range.length, libc::MLOCK_ONFAULT.into(), 0, 0, 0],
-                );
-            }
-        }
-        if result == 0 && flags & libc::MCL_FUTURE != 0 {
-            self.notice(
-                "unlocked-memory",
-                format_args!("mlockall does not lock the memory that is mapped after it"),
-            );
-        }
         self.complete(invocation, result);
+        if let (0, Some((_, region))) = (result, self.space().engine.regions().at(range.start)) {
+            let origin = range.start.wrapping_sub(page.wrapping_mul(PAGE));
+            // A System V segment is found by its origin when it is detached.
+            let moved =
+                |view: FileView| if view.stale { view } else { FileView { origin, ..view } };
+            let file = region.file.map(moved);
+            self.mapped_shared(range, Region { file, dropped_on_fork: false, ..region });
+        }
     }
 }

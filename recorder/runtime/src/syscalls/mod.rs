@@ -5,11 +5,14 @@
 //! call again, as after a restart.
 
 mod advice;
+mod async_io;
 pub mod buffers;
+pub mod dispatch;
 mod ending;
 mod files;
 mod futex;
 mod kernel;
+pub mod locking;
 mod memory_map;
 mod remote_memory;
 pub mod seccomp;
@@ -69,7 +72,9 @@ impl Task {
         let registers = self.machine.registers();
         let (number, arguments) = (registers[Gpr::Rax] as u32, registers.syscall_arguments());
         let (mut call, pc) = (Call { number, arguments }, registers.pc);
-        if self.is_filtered(&call) {
+        if self.dispatch.is_some_and(|dispatch| self.is_dispatched(dispatch, &call))
+            || self.is_filtered(&call)
+        {
             return;
         }
         let row = match retake_syscalls::lookup(number.into(), &arguments) {
@@ -150,6 +155,12 @@ impl Task {
             Custom::Shmat => self.shmat(invocation),
             Custom::Shmdt => self.shmdt(invocation),
             Custom::Mlockall => self.mlockall(invocation),
+            Custom::Munlockall => self.munlockall(invocation),
+            Custom::RemapFilePages => self.remap_file_pages(invocation),
+            Custom::AsyncSetup => self.async_setup(invocation),
+            Custom::AsyncDestroy => self.async_destroy(invocation),
+            Custom::AsyncSubmit => self.async_submit(invocation),
+            Custom::Dispatch => self.emulate(invocation, Self::set_dispatch),
             Custom::Clone => self.spawn(invocation),
             Custom::Exec => self.exec(invocation),
             Custom::Exit => self.exit(invocation),
@@ -274,6 +285,10 @@ fn changes_memory_at_large(custom: Custom) -> bool {
             | Brk
             | Shmat
             | Shmdt
+            | RemapFilePages
+            | AsyncSetup
+            | AsyncDestroy
+            | AsyncSubmit
             | Exec
             | Resize
             | Rewrite

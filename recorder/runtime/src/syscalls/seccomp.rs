@@ -150,6 +150,18 @@ fn read_program(description: u64) -> Result<Vec<u64>, Errno> {
     if ends_in_return { Ok(program) } else { Err(Errno(libc::EINVAL)) }
 }
 
+/// Natively, no filter would see it.
+pub fn is_answered_by_vdso(call: &Call) -> bool {
+    use libc::{SYS_clock_getres, SYS_clock_gettime, SYS_getcpu, SYS_gettimeofday, SYS_time};
+    [SYS_clock_gettime, SYS_clock_getres, SYS_gettimeofday, SYS_time, SYS_getcpu]
+        .contains(&call.number.into())
+}
+
+/// The call's number and architecture, as a filter and a handler see them.
+pub fn identity(call: &Call) -> u64 {
+    u64::from(call.number) | u64::from(AUDIT_ARCH_X86_64) << 32
+}
+
 impl Task {
     /// Whether a filter has dealt with the call.
     #[inline]
@@ -163,15 +175,11 @@ impl Task {
 
     #[cold]
     fn apply_filters(&mut self, call: &Call) -> bool {
-        use libc::{SYS_clock_getres, SYS_clock_gettime, SYS_getcpu, SYS_gettimeofday, SYS_time};
-        // Natively these go to the vDSO, and no filter sees them.
-        if [SYS_clock_gettime, SYS_clock_getres, SYS_gettimeofday, SYS_time, SYS_getcpu]
-            .contains(&call.number.into())
-        {
+        if is_answered_by_vdso(call) {
             return false;
         }
         let after = self.machine.registers().pc + 2;
-        let identity = u64::from(call.number) | u64::from(AUDIT_ARCH_X86_64) << 32;
+        let identity = identity(call);
         let [a, b, c, d, e, f] = call.arguments;
         let words = [identity, after, a, b, c, d, e, f];
         let verdict = self
@@ -186,11 +194,7 @@ impl Task {
             libc::SECCOMP_RET_TRACE | libc::SECCOMP_RET_USER_NOTIF => {
                 self.finish(*call, sys::error(libc::ENOSYS))
             }
-            libc::SECCOMP_RET_TRAP if self.hold_signals() => {
-                self.finish(*call, call.number.into());
-                self.force(&Fault { info, ..Fault::default() }, 0);
-            }
-            libc::SECCOMP_RET_TRAP => {}
+            libc::SECCOMP_RET_TRAP => self.trap_call(call, info),
             libc::SECCOMP_RET_KILL_THREAD if self.has_other_threads() => {
                 if self.hold_signals() {
                     self.leave(128 + libc::SIGSYS, false)
@@ -202,6 +206,14 @@ impl Task {
             _ => self.die(&info),
         }
         true
+    }
+
+    /// Raises a signal instead of making the call. One that is already queued comes first.
+    pub fn trap_call(&mut self, call: &Call, info: Info) {
+        if self.hold_signals() {
+            self.finish(*call, call.number.into());
+            self.force(&Fault { info, ..Fault::default() }, 0);
+        }
     }
 
     fn has_other_threads(&mut self) -> bool {

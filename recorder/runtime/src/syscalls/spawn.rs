@@ -1,6 +1,7 @@
 //! New threads and processes.
 
 use super::Invocation;
+use super::locking::Locking;
 use crate::order;
 use crate::protocol::Newborn;
 use crate::space::Process;
@@ -234,7 +235,8 @@ impl Task {
         self.random = Task::generator(self.id);
         self.process = self.child_process();
         self.signals = self.signals.for_child(request.flags);
-        self.robust_list = 0;
+        (self.robust_list, self.dispatch) = (0, None);
+        self.space().locking = Locking::Off;
         self.mailbox.releases.store(0, Ordering::Relaxed);
         self.mailbox.clear_permissions();
         self.space().id = newborn.space;

@@ -12,6 +12,7 @@ pub const CALLS: Calls = calls! {
     12 brk(Pointer).returns_address().custom(Custom::Brk);
     25 mremap(Pointer, Size, Size, MREMAP_FLAGS, Pointer).returns_address().custom(Custom::Mremap);
     28 madvise(Pointer, Size, ADVICE).custom(Custom::Madvise);
+    216 remap_file_pages(Pointer, Size, PROTECTION, Size, Hex).custom(Custom::RemapFilePages);
     26 msync(Pointer, Size, MSYNC_FLAGS);
     27 mincore(Pointer, Size, Out(Pages { argument: 1 }));
     324 membarrier(Int, Hex, Int);
@@ -20,7 +21,7 @@ pub const CALLS: Calls = calls! {
     325 mlock2(Pointer, Size, Hex);
     150 munlock(Pointer, Size);
     151 mlockall(Hex).custom(Custom::Mlockall);
-    152 munlockall();
+    152 munlockall().custom(Custom::Munlockall);
 
     237 mbind(Pointer, Size, Int, Pointer, Size, Hex);
     238 set_mempolicy(Int, Pointer, Size);

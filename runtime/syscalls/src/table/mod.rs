@@ -5,6 +5,7 @@
 #[macro_use]
 mod notation;
 
+mod async_io;
 mod descriptors;
 mod files;
 mod futex;
@@ -28,6 +29,7 @@ pub const LIMIT: usize = 473;
 pub static UNKNOWN: Row = Row::plain("", &[Argument::Hex; 6]);
 
 static BY_NUMBER: [Option<&Row>; LIMIT] = index(&[
+    async_io::CALLS,
     descriptors::CALLS,
     files::CALLS,
     futex::CALLS,

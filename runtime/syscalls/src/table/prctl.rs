@@ -54,8 +54,7 @@ const PRCTL: Variants = variants! { prctl(Int):
     PR_SET_SPECULATION_CTRL = 53 => (Long, Hex);
     PR_SET_IO_FLUSHER = 57 => (Long);
     PR_GET_IO_FLUSHER = 58 => ();
-    PR_SET_SYSCALL_USER_DISPATCH = 59 => (Long, Pointer, Size, Pointer)
-        .refused(EINVAL, "it would trap the recorder's own system calls");
+    PR_SET_SYSCALL_USER_DISPATCH = 59 => (Long, Pointer, Size, Pointer).custom(Custom::Dispatch);
     PR_SCHED_CORE = 62 => (Int, Int, Int, out(8));
     PR_SET_MDWE = 65 => (Hex).refused(EINVAL, "it would forbid the recorder's translated code");
     PR_GET_MDWE = 66 => ();

@@ -13,12 +13,6 @@ pub const CALLS: Calls = calls! {
     334 rseq(Pointer, Int, Hex, Hex).refused_quietly(ENOSYS, WRITES_LATER);
     435 clone3(Pointer, Size).refused_quietly(ENOSYS, "the C library falls back to clone");
 
-    206 io_setup(Int, Pointer).refused(ENOSYS, WRITES_LATER);
-    207 io_destroy(Hex).refused(ENOSYS, WRITES_LATER);
-    208 io_getevents(Hex, Long, Long, Pointer, Pointer).refused(ENOSYS, WRITES_LATER);
-    209 io_submit(Hex, Long, Pointer).refused(ENOSYS, WRITES_LATER);
-    210 io_cancel(Hex, Pointer, Pointer).refused(ENOSYS, WRITES_LATER);
-    333 io_pgetevents(Hex, Long, Long, Pointer, Pointer, Pointer).refused(ENOSYS, WRITES_LATER);
     425 io_uring_setup(Int, Pointer).refused(ENOSYS, WRITES_LATER);
     426 io_uring_enter(Fd, Int, Int, Hex, Pointer, Size).refused(ENOSYS, WRITES_LATER);
     427 io_uring_register(Fd, Int, Pointer, Int).refused(ENOSYS, WRITES_LATER);
@@ -35,8 +29,6 @@ pub const CALLS: Calls = calls! {
     331 pkey_free(Int).refused_quietly(EINVAL, KEYS);
     453 map_shadow_stack(Pointer, Size, Hex).refused(ENOSYS, "translated code has no shadow stack");
 
-    216 remap_file_pages(Pointer, Size, PROTECTION, Size, Hex)
-        .refused(ENOSYS, "it changes mappings behind the recorder");
     462 mseal(Pointer, Size, Hex).refused(ENOSYS, "the recorder must be able to change mappings");
 
     134 uselib(Path).absent(ENOSYS);
