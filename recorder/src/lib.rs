@@ -17,6 +17,7 @@ mod requests;
 mod segment;
 mod selection;
 mod snapshots;
+mod stopped_writers;
 mod supervisor;
 mod unrecorded;
 mod vdso;

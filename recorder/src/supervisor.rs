@@ -232,7 +232,7 @@ impl Supervisor<'_> {
             }
             (Cause::JobControl(signal), _) => {
                 if let Some(live) = live {
-                    self.segment.shared().unlock_outputs(live.task, futex_wake);
+                    self.segment.lend_outputs(live.task, live.slot, &tracee);
                 }
                 if is_command {
                     self.job.command_stopped(signal);
@@ -244,6 +244,9 @@ impl Supervisor<'_> {
                 tracee.resume(0);
             }
             (Cause::Attention | Cause::Exec, _) => {
+                if let Some(live) = live {
+                    self.segment.return_outputs(live.task, live.slot);
+                }
                 if is_command {
                     self.job.command_continued();
                 }

@@ -26,6 +26,14 @@ pub struct Cursor {
     last_bell: Cell<u64>,
 }
 
+impl Cursor {
+    /// Even if the process has been let go.
+    #[inline]
+    pub fn slot(&self) -> Option<&'static Slot> {
+        self.slot.get()
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Log(pub &'static Cursor);
 

@@ -4,13 +4,14 @@
 //! rest in its own order until the task has built the guest's frame.
 
 use crate::log::Cursor;
+use crate::protocol::AFTER_CALL;
 use crate::supervisor;
 use crate::turns::Word;
 use alloc::alloc::{Layout, alloc, dealloc, handle_alloc_error};
 use core::arch::naked_asm;
 use core::cell::UnsafeCell;
 use core::mem::offset_of;
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU32, AtomicU64, Ordering};
 use retake_ordering::{Futex, Seat};
 use retake_runtime::context::{PERMISSIONS, UNITS};
 use retake_runtime::detours::{SIGNPOSTS, Signposts};
@@ -183,8 +184,10 @@ impl Mailbox {
     /// As for [`sys::call`].
     #[inline]
     pub unsafe fn call(&self, number: i64, arguments: &[u64; 6]) -> Option<i64> {
+        let unread = AtomicI64::new(0);
+        let copy = self.cursor.slot().map_or(&unread, |slot| &slot.writing.result);
         // SAFETY: the caller answers for the call.
-        let result = unsafe { call_unless_signalled(self, number, arguments) };
+        let result = unsafe { call_unless_signalled(self, number, arguments, copy) };
         (result != NOT_CALLED).then_some(result)
     }
 }
@@ -193,27 +196,32 @@ impl Mailbox {
 const NOT_CALLED: i64 = -513;
 /// The offsets of the `syscall` instruction, and of the way out that skips it.
 const WINDOW: u64 = 48;
-const GIVE_UP: u64 = WINDOW + 3;
+const GIVE_UP: u64 = WINDOW + AFTER_CALL + 3;
 
+/// Until the result is in `copy`, rip is less than [`AFTER_CALL`] past rcx, where `syscall` left it.
 #[unsafe(naked)]
 unsafe extern "C" fn call_unless_signalled(
     mailbox: &Mailbox,
     number: i64,
     arguments: &[u64; 6],
+    copy: &AtomicI64,
 ) -> i64 {
     naked_asm!(
         "2: cmp dword ptr [rdi + {pending}], 0",
         "jne 3f",
-        "mov rax, rsi",
+        "mov rax, rsi; mov [rsp - 8], rcx",
         "mov rdi, [rdx]; mov rsi, [rdx + 8]; mov r10, [rdx + 24]",
         "mov r8, [rdx + 32]; mov r9, [rdx + 40]; mov rdx, [rdx + 16]",
         ".org 2b + {window}, 0x90",
         "syscall",
+        "mov r11, [rsp - 8]; mov [r11], rax",
         "ret",
+        ".org 2b + {give_up}, 0xcc",
         "3: mov rax, {not_called}",
         "ret",
         pending = const offset_of!(Mailbox, pending),
         window = const WINDOW,
+        give_up = const GIVE_UP,
         not_called = const NOT_CALLED,
     )
 }

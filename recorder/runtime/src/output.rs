@@ -2,14 +2,15 @@
 //!
 //! A stamp taken before or after a write need not match the order in which the kernel took the
 //! bytes. So a task holds the stream's lock from before its write until it has logged it. The
-//! supervisor frees the lock of a task that dies or is stopped.
+//! supervisor frees the lock of a task that dies, and lends out that of one that is stopped.
 
 use crate::clock;
 use crate::protocol::{LOCK_CONTENDED, lock_value};
 use crate::supervisor::{is_let_go, shared};
 use crate::task::Task;
-use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use retake_runtime::sys;
+use retake_trace_format::Stamp;
 use retake_trace_format::record::{Record, Stream};
 
 /// How long an ending process waits for its other threads' writes, in nanoseconds. They may be
@@ -30,6 +31,10 @@ impl Task {
         let [stdout, stderr] = shared().settings.streams;
         let lock = &shared().output_locks[if stdout == stderr { 0 } else { stream as usize }];
         let mut mine = lock_value(self.id);
+        if let Some(slot) = self.log.slot() {
+            slot.writing.result.store(0, SeqCst);
+            slot.writing.stamp.store(0, SeqCst);
+        }
         while !is_let_go() {
             let Err(value) = lock.compare_exchange(0, mine, Acquire, Relaxed) else { break };
             let contended = value | LOCK_CONTENDED;
@@ -53,9 +58,18 @@ impl Task {
         shared().unlock_outputs(self.id, |lock| sys::futex_wake(sys::input(lock), 1));
     }
 
+    /// For the records of a write. If the task has been stopped since, others may have written.
+    pub fn stamp_of_write(&self) -> Stamp {
+        let now = shared().draw_stamp();
+        match self.log.slot().map_or(0, |slot| slot.writing.stamp.load(SeqCst)) {
+            0 => now,
+            stopped => now.min(Stamp(stopped)),
+        }
+    }
+
     /// Logs that the first `length` staged bytes were written, and unlocks.
     pub fn finish_output(&mut self, stream: Stream, length: u64) {
-        self.log.push(&Record::Output { stamp: shared().draw_stamp(), stream, length }, 0);
+        self.log.push(&Record::Output { stamp: self.stamp_of_write(), stream, length }, 0);
         self.unlock_outputs();
     }
 

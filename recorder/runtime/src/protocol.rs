@@ -6,7 +6,7 @@
 
 use crate::chaos::board::Board;
 use core::cell::UnsafeCell;
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, Ordering};
 use retake_trace_format::cpu::Features;
 use retake_trace_format::record::Call;
 use retake_trace_format::{FileId, Position, Protection, Range, Registers, SpaceId, Stamp, TaskId};
@@ -107,6 +107,9 @@ pub(crate) struct Change {
     pub length: AtomicU64,
 }
 
+/// How many bytes of code follow a `syscall` before its result is in [`Writing::result`].
+pub const AFTER_CALL: u64 = 8;
+
 /// Set in an output lock while tasks may be asleep on it.
 pub const LOCK_CONTENDED: u32 = 1 << 31;
 
@@ -194,6 +197,18 @@ impl FileStatus<'_> {
     }
 }
 
+/// What keeps output in order when a task is stopped between taking a stream's lock and logging
+/// its write. The task clears the first two before it takes the lock.
+#[repr(C)]
+pub struct Writing {
+    /// What the kernel last returned from a call of the guest's.
+    pub result: AtomicI64,
+    /// If the task was stopped after its write: the stamp for that. Otherwise 0.
+    pub stamp: AtomicU64,
+    /// If it was stopped before: a bit for each lock that it is to get back.
+    pub lent_locks: AtomicU32,
+}
+
 #[repr(C, align(4096))]
 pub struct Slot {
     /// How many bytes of whole frames the task has ever put in the ring.
@@ -201,6 +216,7 @@ pub struct Slot {
     /// One more than `head` was when the task entered the call in `waiting_call`.
     waiting_since: AtomicU64,
     waiting_call: [AtomicU64; 10],
+    pub writing: Writing,
     /// How many bytes the supervisor has taken out.
     pub tail: OwnLine<AtomicU64>,
     /// A futex: advances with `tail`.
@@ -254,6 +270,7 @@ impl Slot {
         for word in [&self.head, &self.tail.0, &self.waiting_since] {
             word.store(0, Ordering::Relaxed);
         }
+        self.writing.lent_locks.store(0, Ordering::Relaxed);
     }
 }
 

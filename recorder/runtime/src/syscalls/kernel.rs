@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering;
 use retake_runtime::{memory, sys};
 use retake_syscalls::{Argument, Blocking};
 use retake_trace_format::Range;
-use retake_trace_format::record::Stream;
+use retake_trace_format::record::{EventKind, Stream};
 
 const INTERRUPTED: i64 = sys::error(libc::EINTR);
 
@@ -96,13 +96,25 @@ impl Task {
             self.unlock_outputs();
             return None;
         };
-        self.complete(invocation, result);
+        match output {
+            Some(_) => self.complete_write(invocation, result),
+            None => self.complete(invocation, result),
+        }
         self.buffers.log_outputs(self.log, result);
         let sent = self.buffers.log_sent(self.log, Some(result), output.is_some());
         if let Some(stream) = output {
             self.finish_output(stream, sent);
         }
         Some(result)
+    }
+
+    /// [`Task::complete`], for a write to a standard stream.
+    fn complete_write(&mut self, invocation: &Invocation, result: i64) {
+        let kind = EventKind::Syscall { call: invocation.call, result };
+        self.stamped_event(self.stamp_of_write(), kind);
+        self.machine.registers_mut().complete_syscall(result);
+        self.machine.tick();
+        self.log_arguments(invocation);
     }
 
     #[inline(never)]
