@@ -1,11 +1,13 @@
 //! Whatever SIGKILL hits, and whenever, the trace replays to its cut and tells the truth.
 
+use super::raw_trace::{RawTrace, Section};
 use super::stepper::{Landmark, Stepper};
 use crate::harness::{Build, Ending, Job, Outcome, Run, Sandbox, wait_until};
 use fastrand::Rng;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use retake_trace_format::Trace;
+use retake_trace_format::index::{Birth, Entry, Task};
 use retake_trace_format::record::{Record, Stream};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -187,6 +189,50 @@ fn every_trace_replays_to_its_cut() {
         }
     }
     tally.iter().for_each(|((victim, left), count)| println!("{count} x {victim:?}: {left}"));
+}
+
+#[test]
+fn a_process_that_is_killed_in_its_exec_is_not_called_unreadable() {
+    let sandbox = Sandbox::new();
+    for stops in (0..40).step_by(4) {
+        let _ = fs::remove_dir_all(sandbox.path("trace"));
+        let (job, mut stepper) = Stepper::start(&mut sandbox.record_script("exec true"));
+        stepper.run_to(Landmark::Birth, 2);
+        (0..stops).for_each(|_| drop(stepper.step()));
+        let process = recorded_processes(&job)[0];
+        kill(process, Signal::SIGKILL).unwrap();
+        wait_until("it has died", || fs::read_link(format!("/proc/{process}/exe")).is_err());
+        stepper.release();
+        let recorded = job.wait().ends(Ending::Signal(libc::SIGKILL));
+        assert!(recorded.messages().is_empty(), "{recorded}");
+        sandbox.replay_trace().exits(0);
+    }
+}
+
+/// The index runs ahead of the cut, by up to one flush.
+#[test]
+fn a_process_that_was_born_past_the_cut_is_not_the_one_to_debug() {
+    let sandbox = Sandbox::new();
+    let script = "echo $$; read -r line; (exit 1); exit 2";
+    let (input, typed) = std::io::pipe().unwrap();
+    let job = sandbox.record_script(script).stdin(input).start();
+    job.wait_for_output("\n");
+    wait_until("the line is flushed", || !sandbox.replay_trace().stdout.is_empty());
+    drop(typed);
+    let shell = job.wait().exits(2).text();
+
+    let mut trace = RawTrace::read(&sandbox.path("trace"));
+    let is_fork = |section: &Section| {
+        let entry = postcard::from_bytes(&section.body);
+        matches!(entry, Ok(Entry::Task(Task { birth: Birth::Process { .. }, .. })))
+    };
+    trace.index.truncate(trace.index.iter().rposition(is_fork).unwrap() + 1);
+    trace.is_finished = false;
+    trace.write(&sandbox.path("cut"));
+    assert_eq!(Trace::open(&sandbox.path("cut")).unwrap().processes().len(), 2);
+    let debugged = sandbox.replay(&["--batch", "--at", "end", "./cut"]).run().exits(0);
+    debugged.shows(&[&format!("Debugging process {}", shell.trim())]);
+    sandbox.replay(&["report", "./cut"]).run().exits(0);
 }
 
 #[test]

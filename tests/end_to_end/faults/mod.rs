@@ -3,6 +3,7 @@
 mod fuzz;
 mod kills;
 mod paths;
+mod raw_trace;
 mod shortages;
 mod stepper;
 mod takeover;

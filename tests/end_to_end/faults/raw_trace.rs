@@ -2,7 +2,7 @@
 //! the real writer, this one will seal anything.
 
 use retake_trace_format::Trace;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -34,7 +34,7 @@ pub struct RawTrace {
     pub attachments: Vec<Section>,
     pub chunks: Vec<Chunk>,
     /// Snapshots and attachments by name, with their contents if those are new.
-    files: BTreeMap<String, Option<Vec<u8>>>,
+    files: Vec<(String, Option<Vec<u8>>)>,
     pub is_finished: bool,
 }
 
@@ -85,6 +85,7 @@ impl RawTrace {
         let of_space = |id| chunks(id, &fs::read(folder.join(log_name(id))).unwrap_or_default());
         let snapshots = trace.files().iter().map(|it| format!("files/{}", it.hash));
         let names = snapshots.chain(trace.attachments().iter().map(|it| it.name()));
+        let mut seen = HashSet::new();
         Self {
             original: folder.into(),
             preamble: index[..PREAMBLE].into(),
@@ -92,24 +93,32 @@ impl RawTrace {
             attachments: fs::read(folder.join("attachments/list"))
                 .map_or(vec![], |it| sections(&it)),
             chunks: trace.spaces().iter().flat_map(|space| of_space(space.id.0)).collect(),
-            files: names.map(|name| (name, None)).collect(),
+            files: names
+                .filter(|name| seen.insert(name.clone()))
+                .map(|name| (name, None))
+                .collect(),
             is_finished: true,
         }
     }
 
-    /// Changes the first snapshot, which is the program, and gives it its new hash for a name.
-    pub fn change_program(&mut self, change: impl FnOnce(&mut [u8])) {
-        let old = Trace::open(&self.original).unwrap().files()[0].hash;
-        let Some(None) = self.files.remove(&format!("files/{old}")) else { return };
-        let mut bytes = fs::read(self.original.join(format!("files/{old}"))).unwrap();
-        change(&mut bytes);
-        let new = blake3::hash(&bytes);
-        for Section { body, .. } in &mut self.index {
-            if let Some(at) = body.windows(32).position(|it| it == old.0) {
+    /// The program comes first.
+    pub fn file_names(&self) -> Vec<String> {
+        self.files.iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Changes a snapshot or an attachment, and gives it its new hash for a name.
+    pub fn change_file(&mut self, name: &str, change: impl FnOnce(&mut [u8])) {
+        let (name, contents) = self.files.iter_mut().find(|(it, _)| it == name).unwrap();
+        let bytes = contents.get_or_insert_with(|| fs::read(self.original.join(&name)).unwrap());
+        let old = blake3::hash(bytes);
+        change(bytes);
+        let new = blake3::hash(bytes);
+        *name = name.replace(old.to_hex().as_str(), &new.to_hex());
+        for Section { body, .. } in self.index.iter_mut().chain(&mut self.attachments) {
+            if let Some(at) = body.windows(32).position(|it| it == old.as_bytes()) {
                 body[at..][..32].copy_from_slice(new.as_bytes());
             }
         }
-        self.files.insert(format!("files/{new}"), Some(bytes));
     }
 
     fn file_of(&self, sections: &[Section], last: Option<Section>) -> Vec<u8> {
@@ -143,7 +152,7 @@ impl RawTrace {
             }
         }
         if self.is_finished {
-            let names = written.keys().chain(self.files.keys());
+            let names = written.keys().chain(self.files.iter().map(|(name, _)| name));
             let names = names.filter(|name| !name.starts_with("attachments"));
             let with_length = |name| (name, fs::metadata(folder.join(name)).unwrap().len());
             let body = postcard::to_allocvec(&names.map(with_length).collect::<Vec<_>>()).unwrap();

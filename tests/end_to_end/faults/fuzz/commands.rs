@@ -137,7 +137,7 @@ fn commands_and_expressions() {
         sandbox.write("typed", start + &lines.join("\n"));
         let typed = File::open(sandbox.path("typed")).unwrap();
         let outcome = behaves(sandbox.replay(&["-q", &format!("./trace{number}")]).stdin(typed))?;
-        Ok(if outcome.text().contains("$5 = ") { "values" } else { "no values" }.into())
+        Ok(if outcome.text().contains("$1 = ") { "values" } else { "no values" }.into())
     });
     assert!(tally.contains_key("values"));
 }

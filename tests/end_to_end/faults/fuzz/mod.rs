@@ -1,14 +1,13 @@
 //! Feeds mutated input to the binaries, under limits on memory, time and output.
 //!
-//! Each target runs a few cases, or as many as fit in `RETAKE_FUZZ_SECONDS`. What they have found
-//! is kept in `findings.rs`.
+//! Each target runs a few cases, or as many as fit in `RETAKE_FUZZ_SECONDS`.
 
 mod archives;
 mod arguments;
 mod commands;
+mod filters;
 mod mutate;
 mod packets;
-mod raw_trace;
 mod reports;
 mod traces;
 
@@ -33,7 +32,7 @@ const SYMPTOMS: [&str; 6] = [
     "ran out of memory",
     "the kernel refused memory",
     "a replay process was killed",
-    "File too large",
+    "File too large (os error",
 ];
 
 /// What went wrong, in a line that is the same each time, and then in full.

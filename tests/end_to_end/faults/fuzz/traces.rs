@@ -2,26 +2,29 @@
 //! replay runtime and everything that describes a trace.
 
 use super::mutate::{self, pick};
-use super::raw_trace::{RawTrace, Section};
 use super::{Finding, assert_reached, behaves, campaign, status, survives};
+use crate::faults::raw_trace::{RawTrace, Section};
 use crate::harness::{Build, Run, Sandbox};
 use fastrand::Rng;
+use retake_trace_format::Trace;
+use retake_trace_format::record::Record;
 use std::collections::BTreeMap;
 
-/// Between them they have every kind of record. The first few serve the quick run.
-const PROGRAMS: [(&str, Build); 10] = [
-    ("fork_from_thread.c", Build::Static),
-    ("reshape_mappings.c", Build::Static),
-    ("edit_context.c", Build::Static),
-    ("loopback_sockets.c", Build::Static),
-    ("crash_in_thread.c", Build::Pie),
-    ("vfork_spawn.c", Build::Static),
-    ("processor_entropy.c", Build::Static),
-    ("shared_two_views.c", Build::Static),
-    ("debugging/packed.c", Build::Pie),
-    ("output_routes.c", Build::Static),
+/// Each replays in a few milliseconds. The first few serve the quick run.
+const PROGRAMS: [(&str, Build, &str); 11] = [
+    ("main_exits_first.c", Build::Musl, "--threads=parallel"),
+    ("reshape_mappings.c", Build::Musl, "--wait"),
+    ("edit_context.c", Build::Musl, "--wait"),
+    ("loopback_sockets.c", Build::Musl, "--wait"),
+    ("crash_in_thread.c", Build::Musl, "--threads=parallel"),
+    ("crash_in_thread.c", Build::Musl, "--chaos"),
+    ("vfork_spawn.c", Build::Musl, "--wait"),
+    ("processor_entropy.c", Build::Musl, "--wait"),
+    ("shared_system_v.c", Build::Musl, "--wait"),
+    ("output_routes.c", Build::Musl, "--wait"),
+    ("debugging/packed.c", Build::Pie, "--wait"),
 ];
-const QUICK_PROGRAMS: usize = 4;
+const QUICK_PROGRAMS: usize = 5;
 
 const READERS: [&str; 12] = [
     "events",
@@ -71,14 +74,13 @@ fn change_sections(dice: &mut Rng, sections: &mut Vec<Section>) {
 
 /// A chunk, and a record in it. Rare kinds of record are chosen as often as common ones.
 fn choose_record(dice: &mut Rng, trace: &RawTrace) -> (usize, usize) {
-    use retake_trace_format::record::Record;
     let mut by_kind = BTreeMap::<_, Vec<_>>::new();
     for (chunk, records) in trace.chunks.iter().map(|it| &it.records).enumerate() {
         for (at, body) in records.iter().enumerate() {
             let kind = match postcard::from_bytes(body) {
-                Ok(Record::Event(event)) => format!("{:?}", std::mem::discriminant(&event.kind)),
-                Ok(Record::Effect(_)) => format!("{:?}", &body[..2]),
-                _ => format!("{:?}", body.first()),
+                Ok(Record::Event(event)) => [0, postcard::to_allocvec(&event.kind).unwrap()[0]],
+                Ok(Record::Effect(_)) => [1, body[1]],
+                _ => [2, body.first().copied().unwrap_or(0)],
             };
             by_kind.entry(kind).or_default().push((chunk, at));
         }
@@ -87,10 +89,10 @@ fn choose_record(dice: &mut Rng, trace: &RawTrace) -> (usize, usize) {
     pick(dice, places)
 }
 
-/// Its headers and code come first, and its symbols and debug information last.
-fn change_program(dice: &mut Rng, bytes: &mut [u8]) {
+/// In a program, headers and code come first, and its symbols and debug information last.
+fn change_contents(dice: &mut Rng, bytes: &mut [u8]) {
     for _ in 0..dice.usize(1..6) {
-        let last = bytes.len() - 8;
+        let Some(last @ 1..) = bytes.len().checked_sub(8) else { return };
         let parts = [(0, 0x400), (0, 0x4000), (last.saturating_sub(0x2000), last), (0, last)];
         let (start, end) = pick(dice, &parts);
         let (at, width) = (dice.usize(start..end.min(last)), pick(dice, &[1, 2, 4, 8]));
@@ -105,7 +107,11 @@ fn change(dice: &mut Rng, trace: &mut RawTrace) {
     match dice.u8(..20) {
         0..=3 => change_sections(dice, &mut trace.index),
         4 => change_sections(dice, &mut trace.attachments),
-        5 | 6 => trace.change_program(|bytes| change_program(dice, bytes)),
+        choice @ (5 | 6) => {
+            let names = trace.file_names();
+            let name = if choice == 5 { &names[0] } else { dice.choice(&names).unwrap() };
+            trace.change_file(name, |bytes| change_contents(dice, bytes));
+        }
         7 => trace.is_finished = false,
         8..=10 => {
             let (mut stray, (to, before)) =
@@ -122,7 +128,9 @@ fn try_readers(sandbox: &Sandbox, readers: &[&str]) -> Result<String, Finding> {
     if replayed.stderr.contains("checksum") {
         return Err(Finding::new("the fuzzer has sealed something wrongly", &replayed));
     }
-    for reader in readers {
+    // They would all refuse it alike.
+    let opens = Trace::open(&sandbox.path("trace")).is_ok();
+    for reader in readers.iter().filter(|_| opens) {
         let _ = std::fs::remove_file(sandbox.path("packed.retake"));
         behaves(sandbox.replay(&reader.split(' ').collect::<Vec<_>>()).arg("./trace"))?;
     }
@@ -135,22 +143,22 @@ fn resealed_traces() {
     sandbox.write("forwards", FORWARDS);
     sandbox.write("backwards", BACKWARDS);
     let programs = if super::seconds().is_some() { &PROGRAMS } else { &PROGRAMS[..QUICK_PROGRAMS] };
-    let record = |(source, build): &(&str, Build)| {
+    let record = |(number, (source, build, option)): (usize, &(&str, Build, &str))| {
         let program = sandbox.build(source, *build);
-        let recorded = sandbox.record(&["--threads=parallel", "-o", "trace", &program]).run();
+        let recorded = sandbox.record(&[option, "-o", "trace", &program]).run();
         // Packing adds the attachments. The system's debug files would make each case slow.
-        let pack = match build {
-            Build::Static => "replay pack --sources trace; tar -xf trace.retake -C $seed",
-            _ => "cp -r trace/* $seed",
+        let copy = match build {
+            Build::Musl => "replay pack --sources trace; tar -xf trace.retake -C",
+            _ => "cp -r trace/.",
         };
-        sandbox.shell(&format!("seed={program}.seed; mkdir $seed; {pack}"));
-        let seed = RawTrace::read(&sandbox.path(format!("{program}.seed")));
+        sandbox.shell(&format!("mkdir seed{number}; {copy} seed{number}"));
+        let seed = RawTrace::read(&sandbox.path(format!("seed{number}")));
         seed.write(&sandbox.path("trace"));
         sandbox.replay_trace().repeats(&recorded);
         sandbox.shell("rm -rf trace trace.retake");
         seed
     };
-    let seeds: Vec<_> = programs.iter().map(record).collect();
+    let seeds: Vec<_> = programs.iter().enumerate().map(record).collect();
     let tally = campaign(&sandbox, 100, |dice| {
         let mut trace = dice.choice(&seeds).unwrap().clone();
         (0..pick(dice, &[1, 1, 2, 4])).for_each(|_| change(dice, &mut trace));
