@@ -126,5 +126,5 @@ fn each_symptom_is_noticed() {
     assert!(is_found("echo 'thread panicked at a.rs:1' >&2; exit 101"));
     assert!(is_found("kill -ABRT $$"));
     assert!(is_found(r"printf '\033[2J'"));
-    assert!(is_found("trap '' XFSZ; truncate -s 1G large"));
+    assert!(is_found("trap '' XFSZ; truncate -s 200M large; replay completions bash >>large"));
 }
