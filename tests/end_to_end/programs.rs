@@ -61,6 +61,7 @@ programs!(pie, Pie, {
     jit_mprotect.c,
     jit_rwx.c,
     killed_children.c,
+    killed_in_shared_space.c,
     live_flags.c,
     load_libraries.c,
     locale_data.c,

@@ -14,6 +14,7 @@ mod futex;
 mod kernel;
 pub mod locking;
 mod memory_map;
+mod neighbours;
 mod remote_memory;
 pub mod seccomp;
 mod settings;
@@ -25,7 +26,7 @@ use crate::task::Task;
 use core::mem::MaybeUninit;
 use retake_runtime::memory::{self, Inaccessible};
 use retake_runtime::sys;
-use retake_syscalls::{Argument, Custom, Handling, Lookup, MAX_ADDRESS, Row};
+use retake_syscalls::{Argument, Blocking, Custom, Handling, Lookup, MAX_ADDRESS, Row};
 use retake_trace_format::record::{Call, Effect, EventKind};
 use retake_trace_format::{Gpr, Range};
 
@@ -136,6 +137,10 @@ impl Task {
             libc::SYS_unshare if invocation.arguments[0] & libc::CLONE_FILES as u64 != 0 => {
                 self.unshare_descriptors();
                 self.forward(invocation);
+            }
+            libc::SYS_futex if invocation.row.blocking == Blocking::Never => self.wake(invocation),
+            libc::SYS_kill | libc::SYS_tkill | libc::SYS_tgkill | libc::SYS_pidfd_send_signal => {
+                self.kill(invocation)
             }
             _ => _ = self.forward(invocation),
         }
