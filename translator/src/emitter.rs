@@ -8,7 +8,7 @@ use crate::detours::{self, Legs, Way};
 use crate::probes::{Trigger, Triggers};
 use crate::{
     CHAIN_OFFSET, Entry, Exit, ExitKind, Flavour, MAX_HOST_BYTES, Output, Repair, Request, Span,
-    TABLE_SLOTS, analysis, operand,
+    TABLE_SLOTS, analysis, interrupt_return, operand,
 };
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind};
 use retake_trace_format::Gpr::{R11, Rax, Rcx};
@@ -401,18 +401,23 @@ impl<'a, 'b> Emitter<'a, 'b> {
 
     fn indirect(&mut self, instruction: &Instruction, addend: Option<Slot>) {
         self.span(self.out.hot.here(), instruction.ip(), Repair::Spilled(Some(R11), None));
-        let hot = &mut self.out.hot;
-        hot.store(Slot::FIRST_SPILL, R11);
+        self.out.hot.store(Slot::FIRST_SPILL, R11);
         let flow = instruction.flow_control();
         if flow != FlowControl::Return {
-            operand::load_target(hot, instruction, addend);
+            operand::load_target(&mut self.out.hot, instruction, addend);
+        } else if instruction.code() == Code::Iretq {
+            self.out.hot.store(Slot::SECOND_SPILL, Rcx);
+            interrupt_return::pop_frame(&mut self.out.hot, &mut self.out.cold);
+            self.out.cold_exit(ExitKind::Special, instruction.ip());
         } else {
+            let hot = &mut self.out.hot;
             hot.put(&[0x41, 0x5b]); // pop r11
             if instruction.code() == Code::Retnq_imm16 {
                 hot.put(&[0x48, 0x8d, 0xa4, 0x24]); // lea rsp, [rsp + n]
                 hot.put(&u32::from(instruction.immediate16()).to_le_bytes());
             }
         }
+        let hot = &mut self.out.hot;
         let return_address = (flow == FlowControl::IndirectCall).then(|| hot.push_literal());
         hot.store(Slot::SECOND_SPILL, Rcx);
         if let Some(table) = self.request.flavour.table() {

@@ -25,6 +25,7 @@ pub mod context;
 pub mod detours;
 mod emitter;
 mod features;
+mod interrupt_return;
 mod operand;
 mod output;
 pub mod probes;

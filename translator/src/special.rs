@@ -121,12 +121,14 @@ fn loads_segment(instruction: &Instruction) -> bool {
     matches!(instruction.op0_register(), Register::FS | Register::GS)
 }
 
-/// A transfer of control that is neither a 64-bit near branch nor `syscall`.
+/// A transfer of control that is neither a 64-bit near branch, `iretq` nor `syscall`.
 fn is_odd_branch(instruction: &Instruction) -> bool {
     match instruction.flow_control() {
         FlowControl::IndirectBranch => instruction.code() != Code::Jmp_rm64,
         FlowControl::IndirectCall => instruction.code() != Code::Call_rm64,
-        FlowControl::Return => !matches!(instruction.code(), Code::Retnq | Code::Retnq_imm16),
+        FlowControl::Return => {
+            !matches!(instruction.code(), Code::Retnq | Code::Retnq_imm16 | Code::Iretq)
+        }
         _ => instruction.code() == Code::Sysenter,
     }
 }
