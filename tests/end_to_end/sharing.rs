@@ -37,3 +37,15 @@ fn each_of_a_sharing_pair_replays_alone() {
         }
     }
 }
+
+#[test]
+fn reading_a_shared_file_takes_one_event_for_each_page() {
+    const SCRIPT: &str = "import mmap, os, zlib
+print(zlib.crc32(mmap.mmap(os.open('data', os.O_RDWR), 0)))";
+    let sandbox = Sandbox::new();
+    sandbox.write("data", [7; 20 * 4096]);
+    let recorded = sandbox.record(&["-o", "trace", "python3", "-c", SCRIPT]).run().exits(0);
+    sandbox.replay_trace().repeats(&recorded);
+    let loads = sandbox.replay(&["events", "--kind", "load", "./trace"]).run().exits(0);
+    assert_eq!(loads.text().lines().count(), 20, "{loads}");
+}
