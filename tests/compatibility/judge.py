@@ -15,7 +15,7 @@ from .running import Failure, Run, Shell, require
 
 @dataclass
 class Verdict:
-    """Of one recording. Times are in seconds."""
+    """Of one recording. Times are in seconds of a processor, which other load changes least."""
 
     mode: str
     recording: float = 0
@@ -64,8 +64,7 @@ class Judge:
     def native(self, case: Case) -> tuple[str, float]:
         """Returns what a recording must match, and the seconds that it took."""
         with closing(self.run(case, "native", [])) as run:
-            started = time.monotonic()
-            return case.drive(run), time.monotonic() - started
+            return case.drive(run), run.processor_time()
 
     def recordings(self, case: Case, expected: str, modes: Sequence[str], runs: int) -> Iterator[Verdict]:
         for mode in modes:
@@ -76,7 +75,7 @@ class Judge:
                     try:
                         self.record(case, run, expected, verdict)
                         self.replay(run, verdict)
-                    except Failure as failure:
+                    except (Failure, OSError) as failure:
                         verdict.problem = str(failure)
                 if verdict.problem:
                     verdict.problem += f"; see {self.keep(case, run.folder)}"
@@ -84,17 +83,17 @@ class Judge:
                 yield verdict
 
     def record(self, case: Case, run: Run, expected: str, verdict: Verdict) -> None:
-        started, difference = time.monotonic(), None
+        difference = None
         try:
             found = case.drive(run)
             if found != expected:
                 difference = f"recorded, it gave {first_difference(expected, found)}"
-        except Failure as failure:
+        except (Failure, OSError) as failure:
             if case.excuse is None:
                 raise
             difference = str(failure)
-        verdict.recording = time.monotonic() - started
         run.close()
+        verdict.recording = run.processor_time()
         run.deadline = time.monotonic() + self.time_limit
         info = json.loads(run.call(self.scratch / "replay", "info", "--json", "./trace"))
         verdict.notices = sorted({notice["message"] for notice in info["notices"]})
@@ -109,10 +108,9 @@ class Judge:
         command: list[str | Path] = [self.scratch / "replay", "run", "./trace"]
         if run.screen is not None:
             command = ["sh", "-c", 'exec "$@" 2>&1', "sh", *command]
-        started = time.monotonic()
         replay = run.spawn(command, "replay")
         status = replay.wait()
-        verdict.replay = time.monotonic() - started
+        verdict.replay = replay.processor_time
         require(status == 0, f"the replay ended with {status}")
         if run.screen is None:
             for recorded, replayed in (

@@ -1,8 +1,8 @@
 """Runs other people's programs natively and under `record`, and replays them.
 
-Missing Debian packages are installed first. If the caller is root, the programs run as `nobody`.
-Each cell of the table has the seconds of the recording and of the replay. The folder of a failure
-is kept, and the status is 1 if there was any.
+Missing packages are installed first. If the caller is root, the programs run as `nobody`.
+Each cell of the table has the processor seconds of the recording and of the replay. The folder of a
+failure is kept, and the status is 1 if there was any.
 """
 import argparse
 import os

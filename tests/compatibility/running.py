@@ -41,6 +41,14 @@ def hand_over(path: Path) -> Path:
     return path
 
 
+def as_caller(*command: str | Path) -> str:
+    """Runs a tool that downloads, with the caller's own settings, and returns its output."""
+    require(shutil.which(command[0]), f"{command[0]} was not found; install it, or leave this case out")
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    require(done.returncode == 0, f"{command[0]} failed: {done.stderr[-300:]!a}")
+    return done.stdout.strip()
+
+
 def members_of(session: int) -> list[int]:
     members = []
     for name in filter(str.isdigit, os.listdir("/proc")):
@@ -74,6 +82,7 @@ class Process:
                 extra_groups=[] if user else None,
             )
         self.handle = os.pidfd_open(self.child.pid)
+        self.processor_time = 0.0
 
     def has_ended(self, patience: float = 0) -> bool:
         return bool(select.select([self.handle], [], [], max(patience, 0))[0])
@@ -97,7 +106,9 @@ class Process:
             for pid in [*members_of(self.child.pid), self.child.pid]:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
-            self.child.wait()
+            _, status, usage = os.wait4(self.child.pid, 0)
+            self.child.returncode = os.waitstatus_to_exitcode(status)
+            self.processor_time = usage.ru_utime + usage.ru_stime
 
     def output(self) -> str:
         return self.stdout.read_bytes().decode(errors="surrogateescape")
@@ -172,6 +183,10 @@ class Run(Shell):
         assert self.program is None, "a run has one program"
         self.program = self.spawn([*self.recorder, *command], "program", env, terminal)
         return self.program
+
+    def processor_time(self) -> float:
+        """Of the program, and of the descendants that were waited for."""
+        return self.program.processor_time if self.program else 0
 
     def until(self, happened: Callable[[], object], what: str) -> None:
         def happened_in_time() -> bool:
