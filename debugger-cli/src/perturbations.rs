@@ -67,7 +67,7 @@ pub fn lines(stored: &Perturbations) -> Vec<String> {
     let mut lines = vec![format!("threads ran {order}, and were held back for {delay:.1} ms")];
     lines.extend(stored.applied.iter().take(MAX_LISTED).map(|it| {
         let (what, moment) = (What::of(it), moment(it));
-        format!("{what}: {} of {} times, first at {moment}", it.made, it.reached)
+        format!("{what}: made {}, reached {}, first at {moment}", it.made, it.reached)
     }));
     if stored.applied.len() > MAX_LISTED {
         let more = stored.applied.len() - MAX_LISTED;

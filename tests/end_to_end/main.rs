@@ -11,6 +11,7 @@ mod damage;
 mod descendants;
 mod faults;
 mod gdb;
+mod hunt;
 mod injection;
 mod inputs;
 mod inspect;

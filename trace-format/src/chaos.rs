@@ -1,6 +1,7 @@
 //! How a run's schedule was perturbed. A replay needs none of it.
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// How the threads of each process take turns.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +60,9 @@ pub struct Aim {
     pub first: u64,
     pub stride: u64,
     pub count: u64,
+    /// If above 1, it is made only on about one in so many of those, which `seed` picks.
+    pub odds: u32,
+    pub seed: u64,
     /// A pause ends when other threads have run this many ticks, or after this many nanoseconds.
     pub ticks: u64,
     pub nanoseconds: u64,
@@ -69,6 +73,9 @@ impl Aim {
         let stride = self.stride.max(1);
         let since = occasion.checked_sub(self.first);
         since.is_some_and(|since| since % stride == 0 && since / stride < self.count)
+            && (self.odds < 2
+                || xxh3_64_with_seed(&occasion.to_le_bytes(), self.seed) % u64::from(self.odds)
+                    == 0)
     }
 }
 
@@ -114,6 +121,8 @@ mod stored {
         pub offset: u64,
         pub function: Option<String>,
         pub line: Option<SourceLine>,
+        /// The function whose code it is in, which differs where `function` was inlined.
+        pub container: Option<String>,
         /// Its place among the accesses and calls of the line, or else of the function.
         pub ordinal: u32,
         pub siblings: u32,

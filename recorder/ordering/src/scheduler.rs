@@ -258,7 +258,8 @@ impl Scheduler {
             return self.rules.longest_turn.max(1);
         }
         let usual = self.rules.first_turn.max(self.now / TURNS_PER_RUN).clamp(2, LONGEST_FAIR_TURN);
-        usual / 2 + self.draw(index) % usual
+        // Unlike a remainder, this changes little when the start-up takes a few ticks more.
+        usual / 2 + (((self.draw(index) >> 32) * usual) >> 32)
     }
 
     /// The one task that goes on if nothing happens, and after how long.

@@ -1,6 +1,6 @@
 //! The random choices that plans are made of.
 
-use retake_trace_format::chaos::{Action, Aim, Rules, Trigger};
+use retake_trace_format::chaos::{Aim, Rules, Trigger};
 use std::time::Duration;
 
 /// Stands for "until no other thread can run", and for "on every occasion".
@@ -77,23 +77,22 @@ impl Dice {
         let times = (total.saturating_sub(first) / stride).clamp(1, count);
         // A series of pauses is spread over the run, and one alone may outlast the other threads.
         let longest = (2 * ticks / times).max(1000);
-        let ticks = if self.chance(0.4) { UNLIMITED } else { self.spread(longest / 32, longest) };
+        let ticks = if self.chance(0.4) { UNLIMITED } else { self.spread(longest / 16, longest) };
         Aim {
             trigger,
-            action: Action::Pause,
-            among_threads: false,
             first,
             stride,
             count,
             ticks,
             nanoseconds: self.share_of_budget(3),
+            ..Aim::default()
         }
     }
 
     /// How long to wait for something that ticks do not measure: a signal, or another process.
     pub fn real_time(&mut self, run: Duration) -> u64 {
         let longest = self.share_of_budget(3).min(4 * run.as_nanos().max(5_000_000) as u64);
-        self.spread(longest / 16, longest)
+        self.spread(longest / 8, longest)
     }
 }
 

@@ -9,6 +9,7 @@ use retake_trace_format::chaos::{Action, Aim, Perturbations, Place, Rules, Trigg
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
 use std::fs::File;
+use std::io::{self, Seek, SeekFrom};
 use std::path::Path;
 use std::rc::Rc;
 
@@ -47,7 +48,9 @@ pub struct Following {
     located: Rc<RefCell<Vec<Located>>>,
     counts: Vec<Count>,
     runs: u64,
-    /// How many runs had the very plan of the trace, and how many of those failed.
+    /// The latest plan to have failed, which is at first that of the trace.
+    best: (Rules, Vec<Aim>),
+    /// How many runs have had that very plan, and how many of those failed.
     exact: [u64; 2],
 }
 
@@ -67,22 +70,25 @@ impl Following {
             path.display()
         );
         let (counts, located) = (vec![Count::default(); count], Rc::default());
-        Ok(Self { stored: Rc::new(stored), located, counts, runs: 0, exact: [0; 2] })
+        let best = (stored.rules, stored.applied.iter().map(|it| it.aim).collect());
+        Ok(Self { stored: Rc::new(stored), located, counts, runs: 0, best, exact: [0; 2] })
     }
 
-    /// The stored plan is repeated while it fails. Once it passes, repeating it shows little, and a
+    /// A plan is repeated while it fails. Once it passes, repeating it shows little, and a
     /// fix may only have moved the window, so most runs then vary it.
     pub fn plan(&mut self, dice: &mut Dice) -> Plan {
         let [runs, failures] = self.exact;
-        let is_exact = runs < 3 || 2 * failures >= runs || dice.chance(0.15);
-        let (mut rules, mut aims) = (self.stored.rules, Vec::new());
+        let is_exact = runs < 2 || 2 * failures >= runs || dice.chance(0.15);
+        let (mut rules, mut aims) = self.best.clone();
         if !is_exact {
             let Rules { seed, first_turn, grace, .. } = dice.fair_rules(1);
             rules = Rules { seed, first_turn, grace: grace.max(rules.grace), ..rules };
-        }
-        for (stored, count) in self.stored.applied.iter().zip(&self.counts) {
-            let total = count.reached.checked_div(count.runs_reached).unwrap_or(stored.reached);
-            aims.push(if is_exact { stored.aim } else { varied(stored.aim, total, dice) });
+            for ((aim, stored), count) in
+                aims.iter_mut().zip(&self.stored.applied).zip(&self.counts)
+            {
+                let total = count.reached.checked_div(count.runs_reached).unwrap_or(stored.reached);
+                *aim = varied(stored.aim, total, dice);
+            }
         }
         let (stored, located) = (Rc::clone(&self.stored), Rc::clone(&self.located));
         let locate = Rc::new(move |file: &File, path: &[u8], module: &Module| {
@@ -111,8 +117,10 @@ impl Following {
 
     pub fn learn(&mut self, plan: &Plan, findings: &Findings, has_failed: bool) {
         self.runs += 1;
-        if plan.rules == self.stored.rules {
+        if plan.rules == self.best.0 {
             self.exact = [self.exact[0] + 1, self.exact[1] + u64::from(has_failed)];
+        } else if has_failed {
+            (self.best, self.exact) = ((plan.rules, plan.aims.clone()), [1, 1]);
         }
         for (count, result) in self.counts.iter_mut().zip(&findings.aims) {
             count.runs_reached += u64::from(result.reached > 0);
@@ -177,6 +185,7 @@ fn varied(aim: Aim, total: u64, dice: &mut Dice) -> Aim {
         _ if aim.trigger == Trigger::Tick => {
             (dice.spread(aim.first / 2, aim.first.saturating_mul(2)), 1, 1)
         }
+        _ if aim.odds > 1 => return Aim { seed: dice.random.u64(..), ..aim },
         Action::Reshuffle => return aim,
         _ if dice.chance(0.4) => (aim.first, aim.stride, aim.count),
         _ => dice.occasions(total),
@@ -185,7 +194,8 @@ fn varied(aim: Aim, total: u64, dice: &mut Dice) -> Aim {
         ticks if ticks == UNLIMITED || dice.chance(0.3) => UNLIMITED,
         ticks => dice.spread(ticks / 4, ticks.saturating_mul(4)),
     };
-    Aim { first, stride, count, ticks, ..aim }
+    let nanoseconds = dice.spread(aim.nanoseconds, aim.nanoseconds.saturating_mul(8));
+    Aim { first, stride, count, ticks, nanoseconds, ..aim }
 }
 
 fn locate(stored: &Perturbations, file: &File, path: &[u8], module: &Module) -> Located {
@@ -196,7 +206,7 @@ fn locate(stored: &Perturbations, file: &File, path: &[u8], module: &Module) -> 
     };
     let aimed = stored.applied.iter().enumerate().filter(|it| it.1.aim.trigger == Trigger::Code);
     let places = aimed.filter_map(|(index, it)| Some((index, it.place.as_ref()?)));
-    let hash = std::cell::LazyCell::new(|| hash_of(file));
+    let hash = std::cell::LazyCell::new(|| hash_of(file).ok());
     let symbols = std::cell::LazyCell::new(|| Symbols::open(file.try_clone().ok()?, path));
     let found = places.filter(|(_, place)| may_be_here(place)).filter_map(|(index, place)| {
         if *hash == Some(place.hash.0) {
@@ -208,9 +218,11 @@ fn locate(stored: &Perturbations, file: &File, path: &[u8], module: &Module) -> 
     Located { module: module.clone(), found: found.collect() }
 }
 
-/// It leaves the file's offset as it found it, at the start.
-fn hash_of(mut file: &File) -> Option<[u8; 32]> {
+/// The recorder reads the file too, so its offset is put back.
+fn hash_of(mut file: &File) -> io::Result<[u8; 32]> {
+    let offset = file.stream_position()?;
+    file.rewind()?;
     let hash = blake3::Hasher::new().update_reader(file).map(|hasher| hasher.finalize());
-    std::io::Seek::rewind(&mut file).ok()?;
-    hash.ok().map(Into::into)
+    file.seek(SeekFrom::Start(offset))?;
+    hash.map(Into::into)
 }

@@ -12,7 +12,6 @@ use dice::Dice;
 pub use following::{Following, Located, Reach};
 use knowledge::Knowledge;
 use retake_recorder::chaos::{Findings, Plan};
-use retake_trace_format::Trace;
 use retake_trace_format::chaos::{Perturbation, Perturbations};
 use std::path::Path;
 use std::time::Duration;
@@ -42,25 +41,33 @@ impl Chaos {
         }
     }
 
-    pub fn learn(&mut self, plan: &Plan, findings: &Findings, has_failed: bool, took: Duration) {
+    pub fn learn(
+        &mut self,
+        plan: &Plan,
+        findings: &Findings,
+        has_failed: bool,
+        trace: &Path,
+        took: Duration,
+    ) {
         match &mut self.following {
             Some(following) => following.learn(plan, findings, has_failed),
-            None => self.knowledge.learn(plan, findings, took.saturating_sub(findings.delay)),
+            None => {
+                self.knowledge.learn(plan, findings, trace, took.saturating_sub(findings.delay))
+            }
         }
     }
 }
 
 /// Stores in a trace what was done to its run.
 pub fn attach(folder: &Path, plan: &Plan, findings: &Findings) -> Result<()> {
-    let trace = Trace::open(folder)?;
-    let mut namer = places::Namer::new(&trace);
+    let mut namer = places::Namer::default();
     let applied = findings.aims.iter().filter(|it| it.made > 0).map(|it| Perturbation {
         aim: it.aim,
         reached: it.reached,
         made: it.made,
         task: it.task,
         at: it.at,
-        place: it.code.as_ref().and_then(|code| namer.place(code)),
+        place: it.code.as_ref().and_then(|code| namer.place(folder, code)),
     });
     let (rules, delay) = (plan.rules, findings.delay.as_nanos() as u64);
     Ok(Perturbations { rules, delay, applied: applied.collect() }.attach_to(folder)?)

@@ -3,8 +3,8 @@
 use retake_debugger::source::is_of_system;
 use retake_debugger::source::symbols::{Function, Line, Loaded, Module, Program, Sources};
 use retake_recorder::chaos::{self, Code};
-use retake_trace_format::Trace;
 use retake_trace_format::chaos::{Place, SourceLine};
+use retake_trace_format::{Trace, index};
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::fs::File;
@@ -14,6 +14,9 @@ use std::rc::Rc;
 
 /// Where a line has changed, this many of its instructions are aimed at, in each copy of it.
 const MOST_GUESSES: usize = 3;
+/// Those of Rust, C++, Go and a static C library.
+const STANDARD_NAMES: [&str; 7] =
+    ["std::", "core::", "alloc::", "test::", "runtime.", "_", "pthread_"];
 
 pub struct Symbols {
     module: Rc<Module>,
@@ -75,6 +78,19 @@ impl Symbols {
         digest.map_or(0, u64::from_le_bytes)
     }
 
+    fn author(&self, offset: u64) -> Option<Author> {
+        let address = self.module.address_of_offset(offset)?;
+        let owner = self.owner(&*self.program.function_at(address)?, address)?;
+        let name = owner.function.trim_start_matches(['<', '&']);
+        Some(match &owner.line {
+            Some((line, _)) if is_of_system(line) && line.file.path.is_absolute() => {
+                Author::Toolchain
+            }
+            None if STANDARD_NAMES.iter().any(|it| name.starts_with(it)) => Author::Unsure,
+            _ => Author::User,
+        })
+    }
+
     fn name(&self, place: &mut Place) -> Option<()> {
         let address = self.module.address_of_offset(place.offset)?;
         let function = self.program.function_at(address)?;
@@ -89,7 +105,7 @@ impl Symbols {
             function_number,
             digest: self.digest(&line),
         });
-        place.function = Some(owner.function);
+        (place.function, place.container) = (Some(owner.function), function.name.clone());
         Some(())
     }
 
@@ -102,8 +118,14 @@ impl Symbols {
         let functions = entries.chain(by_line.map(|site| site.address));
         let functions = functions.filter_map(|address| self.program.function_at(address));
         let functions: BTreeMap<_, _> = functions.map(|it| (it.entry, it)).collect();
-        let lines: Vec<_> =
-            functions.values().flat_map(|it| self.sites(it, name).into_values()).collect();
+        // Occasions were counted in one copy of the function, so it is best found alone.
+        let lines_in = |is_same: bool| -> Vec<_> {
+            let containers =
+                functions.values().filter(|it| (it.name == place.container) == is_same);
+            containers.flat_map(|it| self.sites(it, name).into_values()).collect()
+        };
+        let lines =
+            Some(lines_in(true)).filter(|it| !it.is_empty()).unwrap_or_else(|| lines_in(false));
 
         // The line that reads the same, or else the one that is as far into the function.
         let distance = |owner: &Owner| match (&owner.line, &place.line) {
@@ -128,27 +150,52 @@ impl Symbols {
     }
 }
 
-/// For the modules of one trace.
-pub struct Namer<'a> {
-    trace: &'a Trace,
-    opened: HashMap<chaos::Module, Option<Symbols>>,
+/// Who wrote an instruction, which says how likely a bug is there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Author {
+    #[default]
+    User,
+    /// Its function has a name of a standard library's, but the user's code may be inlined there.
+    Unsure,
+    /// A standard library, in the user's program.
+    Toolchain,
+    System,
 }
 
-impl<'a> Namer<'a> {
-    pub fn new(trace: &'a Trace) -> Self {
-        Self { trace, opened: HashMap::new() }
+/// Opens each module once, from the first trace that it is asked about in.
+#[derive(Default)]
+pub struct Namer(HashMap<chaos::Module, Option<(index::File, Option<Symbols>)>>);
+
+impl Namer {
+    fn module(&mut self, trace: &Path, code: &Code) -> Option<&(index::File, Option<Symbols>)> {
+        let open = || {
+            let trace = Trace::open(trace).ok()?;
+            let mut files = trace.files().iter();
+            let file = files.find(|it| chaos::Module::new(&it.path, it.length) == code.module)?;
+            Some((file.clone(), Symbols::open(trace.open_file(file.id).ok()?, &file.path)))
+        };
+        self.0.entry(code.module.clone()).or_insert_with(open).as_ref()
     }
 
-    pub fn place(&mut self, code: &Code) -> Option<Place> {
-        let mut files = self.trace.files().iter();
-        let file = files.find(|it| chaos::Module::new(&it.path, it.length) == code.module)?;
-        let open = || Symbols::open(self.trace.open_file(file.id).ok()?, &file.path);
+    pub fn author(&mut self, trace: &Path, code: &Code) -> Author {
+        let symbols = self.module(trace, code).and_then(|(_, symbols)| symbols.as_ref());
+        symbols.and_then(|it| it.author(code.offset)).unwrap_or_default()
+    }
+
+    pub fn place(&mut self, trace: &Path, code: &Code) -> Option<Place> {
+        let (file, symbols) = self.module(trace, code)?;
         let (path, hash, offset) = (file.path.clone(), file.hash, code.offset);
-        let mut place =
-            Place { path, hash, offset, function: None, line: None, ordinal: 0, siblings: 0 };
-        if let Some(symbols) = self.opened.entry(code.module.clone()).or_insert_with(open) {
-            symbols.name(&mut place);
-        }
+        let mut place = Place {
+            path,
+            hash,
+            offset,
+            function: None,
+            line: None,
+            container: None,
+            ordinal: 0,
+            siblings: 0,
+        };
+        symbols.iter().for_each(|symbols| _ = symbols.name(&mut place));
         Some(place)
     }
 }

@@ -173,7 +173,7 @@ impl Hunt<'_> {
                 .following
                 .iter_mut()
                 .for_each(|it| it.remember(std::mem::take(&mut answer.located)));
-            chaos.learn(plan, findings, answer.has_failed, answer.took);
+            chaos.learn(plan, findings, answer.has_failed, &run.trace, answer.took);
         }
     }
 

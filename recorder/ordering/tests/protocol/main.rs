@@ -3,6 +3,7 @@
 mod history;
 mod ledger;
 mod model;
+mod scheduler;
 mod schedules;
 mod table;
 mod word;

@@ -31,14 +31,14 @@ pub(super) fn spot_at(regions: &Regions, pc: u64) -> Option<Spot> {
     Some(Spot { file: view.identity, offset: pc.wrapping_sub(view.origin) })
 }
 
-/// For how many nanoseconds a signal may wait for an aim that still wants one.
-fn longest_postponement() -> Option<u64> {
+/// The aim that still wants a signal and lets one wait longest, and for how many nanoseconds.
+fn longest_postponement() -> Option<(usize, u64)> {
     let is_wanting = |(index, aim): &(usize, &Aim)| {
         let last = aim.first.saturating_add(aim.count.saturating_sub(1).saturating_mul(aim.stride));
         aim.action == Action::Signal && tally(*index).reached.load(Relaxed) <= last
     };
-    let longest = aims().filter(is_wanting).map(|(_, aim)| aim.nanoseconds).max();
-    longest.map(|it| it.min(shared_board().delay_left())).filter(|it| *it > 0)
+    let (index, aim) = aims().filter(is_wanting).max_by_key(|(_, aim)| aim.nanoseconds)?;
+    Some((index, aim.nanoseconds.min(shared_board().delay_left()))).filter(|it| it.1 > 0)
 }
 
 impl Task {
@@ -148,20 +148,26 @@ impl Task {
         if !is_possible || shared_board().delay_left() == 0 || is_let_go() {
             return;
         }
-        let (tally, at) = (tally(index), self.machine.position());
-        if tally.made.fetch_add(1, Relaxed) == 0 {
-            tally.occasion.store(occasion, Relaxed);
-            tally.among_threads.store(has_company.into(), Relaxed);
-            tally.task.store(self.id.0, Relaxed);
-            tally.tick.store(at.tick, Relaxed);
-            tally.pc.store(at.pc, Relaxed);
-            spot_at(self.space().engine.regions(), at.pc).inspect(|spot| tally.spot.set(*spot));
-        }
+        let pc = self.machine.registers().pc;
+        let spot = spot_at(self.space().engine.regions(), pc);
+        self.count_made(index, occasion, spot);
         match aim.action {
             Action::Demote => self.reschedule(Scheduler::demote),
             Action::Reshuffle => self.reschedule(Scheduler::reshuffle),
             Action::Signal if self.end_postponement() || self.mailbox.has_signal() => {}
             Action::Pause | Action::Signal => self.pause(aim),
+        }
+    }
+
+    fn count_made(&mut self, index: usize, occasion: u64, spot: Option<Spot>) {
+        let (tally, at) = (tally(index), self.machine.position());
+        if tally.made.fetch_add(1, Relaxed) == 0 {
+            tally.occasion.store(occasion, Relaxed);
+            tally.among_threads.store((self.stage().scheduler.tasks() > 1).into(), Relaxed);
+            tally.task.store(self.id.0, Relaxed);
+            tally.tick.store(at.tick, Relaxed);
+            tally.pc.store(at.pc, Relaxed);
+            spot.inspect(|spot| tally.spot.set(*spot));
         }
     }
 
@@ -177,15 +183,22 @@ impl Task {
 
     /// At a poll: keeps a signal back for an aim, but no longer than the aim says.
     pub(super) fn postpone_signal(&mut self) {
-        let since = self.actor().postponed_since;
-        match since {
-            None if self.mailbox.has_signal() && longest_postponement().is_some() => {
-                self.actor().postponed_since = self.put_signal_off().then(clock::monotonic);
-            }
-            Some(since) if Some(clock::monotonic() - since) >= longest_postponement() => {
+        if let Some(since) = self.actor().postponed_since {
+            if longest_postponement()
+                .is_none_or(|(_, longest)| clock::monotonic() - since >= longest)
+            {
                 self.end_postponement();
             }
-            _ => {}
+        } else if self.mailbox.has_signal()
+            && let Some((index, _)) = longest_postponement()
+            && self.put_signal_off()
+        {
+            self.actor().postponed_since = Some(clock::monotonic());
+            // That alone may be what the run fails by, even if the aim is never reached.
+            if tally(index).made.load(Relaxed) == 0 {
+                let target = shared_board().targets().find(|(_, aim)| *aim == index);
+                self.count_made(index, 0, target.map(|(spot, _)| spot));
+            }
         }
     }
 
