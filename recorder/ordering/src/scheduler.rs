@@ -7,6 +7,7 @@
 //! The task of highest rank runs. Taking turns is ranking too: a turn ends by falling to the bottom.
 
 use alloc::vec::Vec;
+use fastrand::Rng;
 use retake_trace_format::TaskId;
 use retake_trace_format::chaos::Rules;
 
@@ -49,8 +50,8 @@ struct Entry {
     rank: i64,
     /// Orders the tasks by when they blocked or paused.
     since: u64,
-    /// Where it is in its series of random numbers.
-    draws: u64,
+    /// Each task has its own, so that one stray event changes little.
+    random: Rng,
 }
 
 impl Entry {
@@ -69,7 +70,7 @@ pub struct Scheduler {
     now: u64,
     current: Option<TaskId>,
     turn_end: u64,
-    births: u64,
+    random: Rng,
     /// Counts the changes of state and rank.
     changes: u64,
     /// Otherwise every ready task may run, and only pauses are kept.
@@ -78,8 +79,9 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn new(rules: Rules, is_strict: bool) -> Self {
-        let (entries, now, current, turn_end, births, changes) = Default::default();
-        Self { rules, entries, now, current, turn_end, births, changes, is_strict }
+        let (entries, now, current, turn_end, changes) = Default::default();
+        let random = Rng::with_seed(rules.seed);
+        Self { rules, entries, now, current, turn_end, random, changes, is_strict }
     }
 
     pub fn now(&self) -> u64 {
@@ -99,19 +101,8 @@ impl Scheduler {
         self.entries.iter().any(Entry::is_paused)
     }
 
-    /// Each task has its own series, so that one stray event changes little.
-    fn draw(&mut self, index: usize) -> u64 {
-        let entry = &mut self.entries[index];
-        entry.draws += 1;
-        let mix = |value: u64| {
-            let product = u128::from(value ^ 0x2d35_8dcc_aa6c_78a5) * 0x9e37_79b9_7f4a_7c15;
-            product as u64 ^ (product >> 64) as u64
-        };
-        mix(mix(self.rules.seed) ^ entry.draws)
-    }
-
     fn drawn_rank(&mut self, index: usize) -> i64 {
-        (self.draw(index) % RANKS as u64) as i64
+        self.entries[index].random.i64(0..RANKS)
     }
 
     fn change(&mut self) -> u64 {
@@ -141,9 +132,8 @@ impl Scheduler {
         if index == 1 {
             self.current = None;
         }
-        self.births += 1;
-        let draws = self.births << 32;
-        self.entries.push(Entry { task, state: State::Blocked(0), rank: 0, since: 0, draws });
+        let random = self.random.fork();
+        self.entries.push(Entry { task, state: State::Blocked(0), rank: 0, since: 0, random });
         self.entries[index].rank = self.drawn_rank(index);
         self.unblock(index, State::Expected(LONG_PATIENCE));
     }
@@ -155,7 +145,7 @@ impl Scheduler {
     /// As in the kernel, it mostly queues up, but sometimes takes over.
     fn unblock(&mut self, index: usize, state: State) {
         if !self.is_ranked() {
-            let takes_over = self.draw(index).is_multiple_of(4);
+            let takes_over = self.entries[index].random.u8(..4) == 0;
             self.entries[index].rank = if takes_over { self.highest() } else { self.lowest() };
         }
         self.entries[index].state = state;
@@ -259,7 +249,7 @@ impl Scheduler {
         }
         let usual = self.rules.first_turn.max(self.now / TURNS_PER_RUN).clamp(2, LONGEST_FAIR_TURN);
         // Unlike a remainder, this changes little when the start-up takes a few ticks more.
-        usual / 2 + (((self.draw(index) >> 32) * usual) >> 32)
+        usual / 2 + ((self.entries[index].random.u64(..1 << 32) * usual) >> 32)
     }
 
     /// The one task that goes on if nothing happens, and after how long.

@@ -103,7 +103,7 @@ fn failures_are_grouped_by_how_and_where() {
         int n = atoi(words[1]);\nassert(n % 4 != 0);\nassert(n != 3);\n\
         if (n == 5) *(volatile int *)0 = 1;\nreturn 0;\n}\n";
     sandbox.write("ways.c", source);
-    sandbox.shell("gcc -g ways.c -o ways");
+    sandbox.shell("git init -q; gcc -g ways.c -o ways");
     let outcome =
         hunt(&sandbox, "--runs 10 --json -o groups", "echo noise; exec ./ways $n").exits(1);
     let result = json(&outcome);
@@ -139,7 +139,7 @@ fn hangs_are_grouped_by_where_threads_wait() {
     let source = "#include <unistd.h>\nint main(int count, char **words) {\n\
         if (*words[1] == '2') pause();\nelse sleep(1000);\nreturn 0;\n}\n";
     sandbox.write("hang.c", source);
-    sandbox.shell("gcc -g hang.c -o hang");
+    sandbox.shell("git init -q; gcc -g hang.c -o hang");
     let script = "for n in 1 2 3; do mkdir $n && exec ./hang $n; done";
     let result = json(&hunt(&sandbox, "--runs 3 -j 3 --json --timeout 3", script).exits(1));
     let summary =

@@ -102,6 +102,7 @@ fn actionlint_accepts_the_action_and_the_workflow_that_uses_it() {
     let write = |name, text: &str| fs::write(project.path(name), text).unwrap();
     write("tools/retake/action.yml", &action());
     write(".github/workflows/example.yml", &block("GitHub Actions"));
+    write(".github/workflows/hunt.yml", &block("Hunting on many machines"));
 
     // actionlint reads an action's inputs but not its steps, so those become a workflow too.
     let (text, mut workflow) = (action(), String::from("on:\n  workflow_call:\n    inputs:\n"));
