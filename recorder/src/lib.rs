@@ -89,6 +89,8 @@ pub struct Options {
     pub seed: u64,
     pub chaos: Option<chaos::Plan>,
     pub audit: Audit,
+    /// Shows a warning at once, because the run may never reach its end, where notices are shown.
+    pub warn: fn(&str),
 }
 
 pub struct Outcome {

@@ -7,10 +7,28 @@ use std::io;
 /// A trace keeps no more than this many of one kind.
 const MAX_OF_A_KIND: usize = 100;
 
-#[derive(Default)]
-pub struct Notices(Vec<Notice>);
+pub struct Notices {
+    list: Vec<Notice>,
+    /// It is used once.
+    warn: Option<fn(&str)>,
+}
 
 impl Notices {
+    pub fn new(warn: fn(&str)) -> Self {
+        Self { list: Vec::new(), warn: Some(warn) }
+    }
+
+    /// A process that asks to be traced stops for its tracer next, often whatever the answer was.
+    pub fn process_stopped(&mut self, pid: u32) {
+        let wanted_tracer =
+            |notice: &Notice| notice.pid == Some(pid) && notice.message.starts_with("ptrace ");
+        if let Some(warn) = self.warn.take_if(|_| self.list.iter().any(wanted_tracer)) {
+            warn(&format!(
+                "process {pid} has stopped, and may wait for ever for a tracer, since ptrace cannot be recorded"
+            ));
+        }
+    }
+
     pub fn add(
         &mut self,
         writer: &TraceWriter,
@@ -19,16 +37,16 @@ impl Notices {
         message: String,
     ) -> io::Result<()> {
         let notice = Notice { kind: kind.into(), pid: Some(pid), message };
-        let mut of_its_kind = self.0.iter().filter(|other| other.kind == kind);
+        let mut of_its_kind = self.list.iter().filter(|other| other.kind == kind);
         if of_its_kind.clone().count() >= MAX_OF_A_KIND || of_its_kind.any(|other| *other == notice)
         {
             return Ok(());
         }
-        self.0.push(notice.clone());
+        self.list.push(notice.clone());
         writer.append(&Entry::Notice(notice))
     }
 
     pub fn into_vec(self) -> Vec<Notice> {
-        self.0
+        self.list
     }
 }

@@ -91,7 +91,7 @@ pub fn supervise(
             drain,
             loader: Loader::new(),
             job: JobControl::new(launched.tid, options.timeout),
-            notices: Notices::default(),
+            notices: Notices::new(options.warn),
             command: launched.tid,
             before_exec: Some(inherited),
             status: None,
@@ -233,6 +233,7 @@ impl Supervisor<'_> {
             (Cause::JobControl(signal), _) => {
                 if let Some(live) = live {
                     self.segment.lend_outputs(live.task, live.slot, &tracee);
+                    self.notices.process_stopped(live.pid);
                 }
                 if is_command {
                     self.job.command_stopped(signal);

@@ -97,3 +97,31 @@ fn killing_a_process_that_runs_in_the_same_memory_gives_a_notice() {
     sandbox.record(&["--threads", "parallel", "-o", "trace", "./a.out"]).run().exits(0);
     sandbox.assert_notice("was killed while it ran");
 }
+
+#[test]
+fn threads_that_keep_making_calls_are_not_left_in_parallel() {
+    const CALLS: u64 = 400_000;
+    const PROGRAM: &str = r#"
+        #include "support.h"
+        static long calls;
+        static void *call(void *unused) {
+            while (__atomic_add_fetch(&calls, 1, __ATOMIC_RELAXED) < CALLS)
+                getppid();
+            return NULL;
+        }
+        int main(void) {
+            pthread_t threads[6];
+            for (int i = 0; i < COUNT(threads); i++)
+                threads[i] = start_thread(call, NULL);
+            for (int i = 0; i < COUNT(threads); i++)
+                join_thread(threads[i]);
+        }"#;
+    let sandbox = Sandbox::new();
+    sandbox.write("caller.c", PROGRAM);
+    let mut compile = sandbox.command("gcc");
+    compile.args(["caller.c", &format!("-DCALLS={CALLS}"), "-I"]).arg(testprogs()).run().exits(0);
+    sandbox.record(&["-o", "trace", "./a.out"]).run().exits(0);
+    // In parallel, the counter changes hands at nearly every call.
+    let [edges, _] = order(&sandbox);
+    assert!(edges < CALLS / 5, "{edges} edges");
+}

@@ -62,3 +62,15 @@ fn unknown_calls_leave_notices() {
     sandbox.assert_notice("ee77");
     sandbox.replay_trace().repeats(&recorded);
 }
+
+#[test]
+fn a_process_that_stops_for_a_tracer_is_named_while_it_hangs() {
+    const PROGRAM: &str = "#include <signal.h>\n#include <sys/ptrace.h>\n\
+        int main(void) { ptrace(PTRACE_TRACEME, 0, 0, 0); return raise(SIGSTOP); }\n";
+    let sandbox = Sandbox::new();
+    sandbox.write("traced.c", PROGRAM);
+    sandbox.shell("gcc traced.c -o traced");
+    let script = r#""$0" -o trace -- sh -c './traced; true' 2>&1"#;
+    let job = sandbox.command("sh").args(["-c", script, env!("CARGO_BIN_EXE_record")]).start();
+    job.wait_for_output("may wait for ever for a tracer");
+}

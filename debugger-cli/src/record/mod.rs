@@ -129,6 +129,7 @@ fn options(cli: &Cli, trace: PathBuf, seed: u64, chaos: Option<Plan>) -> anyhow:
         audit: audit::requested()?,
         seed,
         chaos,
+        warn: |text| messages::warning(text),
     })
 }
 

@@ -26,6 +26,10 @@ impl Task {
     /// Changes over if it is time, and returns whether threads run in parallel.
     #[inline]
     fn choose_mode(&mut self) -> bool {
+        // Each parallel run has a fresh budget, so a thread that keeps making calls never polls.
+        if self.space().governor.is_parallel() {
+            self.consult_governor();
+        }
         let space = self.space();
         let wanted = space.active > 1
             && match shared().settings.threads {
@@ -47,7 +51,6 @@ impl Task {
         if has_a_say { self.space().governor.next_review() } else { u64::MAX }
     }
 
-    /// At a poll.
     pub fn consult_governor(&mut self) {
         self.mailbox.ticks.store(self.machine.position().tick, Relaxed);
         let due = self.next_review();
