@@ -1,5 +1,6 @@
-/* System V objects, message queues and keys, all private to the program. */
+/* System V objects, message queues, keys and BPF objects, all private to the program. */
 #include "calls.h"
+#include <linux/bpf.h>
 #include <linux/keyctl.h>
 #include <mqueue.h>
 #include <sys/msg.h>
@@ -107,6 +108,37 @@ static void keys(void)
     MAY(keyctl, KEYCTL_CLEAR, session);
 }
 
+#define BPF(command, ...) \
+    MAY(bpf, BPF_##command, WITH(union bpf_attr, __VA_ARGS__), sizeof(union bpf_attr))
+
+/* The programs are never attached. */
+static void maps_and_programs(void)
+{
+    int map = BPF(MAP_CREATE, .map_type = BPF_MAP_TYPE_HASH, .key_size = 4, .value_size = 5000,
+                  .max_entries = 2);
+    if (map < 0)
+        return;
+    long key = (long)&(int){7}, value = (long)OUT;
+    CHECK(BPF(MAP_UPDATE_ELEM, .map_fd = map, .key = key, .value = (long)ZEROS(5000)) == 0);
+    CHECK(BPF(MAP_LOOKUP_ELEM, .map_fd = map, .key = key, .value = value) == 0);
+    CHECK(all_bytes_are((void *)value, 5000, 0));
+    BPF(MAP_GET_NEXT_KEY, .map_fd = map, .next_key = (long)OUT);
+    BPF(MAP_LOOKUP_AND_DELETE_ELEM, .map_fd = map, .key = key, .value = (long)OUT);
+    BPF(MAP_UPDATE_ELEM, .map_fd = map, .key = key, .value = value);
+    BPF(MAP_DELETE_ELEM, .map_fd = map, .key = key);
+    BPF(MAP_FREEZE, .map_fd = map);
+    /* Without the first instruction the program is rejected, and the log says why. */
+    struct bpf_insn code[] = {{BPF_ALU64 | BPF_MOV}, {BPF_JMP | BPF_EXIT}};
+    for (int skipped = 0; skipped < 2; skipped++)
+        BPF(PROG_LOAD, .prog_type = BPF_PROG_TYPE_SOCKET_FILTER, .insn_cnt = 2 - skipped,
+            .insns = (long)(code + skipped), .license = (long)"MIT", .log_level = 1,
+            .log_size = ROOM, .log_buf = (long)OUT);
+    /* A header, one integer type, and its name. */
+    unsigned types[] = {0x1eb9f, 24, 0, 16, 16, 3, 1, 1 << 24, 4, 32, 'i' << 8};
+    BPF(BTF_LOAD, .btf = (long)types, .btf_log_buf = (long)OUT, .btf_size = 43,
+        .btf_log_size = ROOM, .btf_log_level = 1);
+}
+
 static void exercise(void)
 {
     shared_memory();
@@ -114,4 +146,5 @@ static void exercise(void)
     messages();
     queues();
     keys();
+    maps_and_programs();
 }

@@ -1,5 +1,6 @@
 /* Pipes, descriptors for events, waiting for them, and clocks, timers, signals and futexes. */
 #include "calls.h"
+#include <linux/aio_abi.h>
 #include <linux/futex.h>
 #include <sys/epoll.h>
 #include <sys/fanotify.h>
@@ -50,6 +51,23 @@ static void events(void)
     MAY(read, watcher, OUT, ROOM);
     MAY(read, group, OUT, ROOM);
     MAY(inotify_rm_watch, watcher, watch);
+}
+
+static void asynchronous(void)
+{
+    aio_context_t *made = ZEROS(sizeof *made);
+    if (MAY(io_setup, 2, made) != 0)
+        return;
+    aio_context_t context = *made;
+    int file = MUST(memfd_create, "source");
+    MUST(write, file, "text", 4);
+    struct iocb *request = WITH(struct iocb, .aio_key = -1, .aio_lio_opcode = IOCB_CMD_PREAD,
+                                .aio_fildes = file, .aio_buf = (long)OUT, .aio_nbytes = 100);
+    MUST(io_submit, context, 1, &request);
+    MUST(io_getevents, context, 1, 2, OUT, NULL);
+    MUST(io_submit, context, 1, &request);
+    MAY(io_pgetevents, context, 1, 2, OUT, NULL, LONGS((long)NO_SIGNALS, 8));
+    MUST(io_destroy, context);
 }
 
 static void clocks(void)
@@ -141,6 +159,7 @@ static void exercise(void)
 {
     pipes();
     events();
+    asynchronous();
     clocks();
     interruptions();
     signals();

@@ -22,7 +22,8 @@ const PROGRAMS: [&str; 10] = [
 
 /// Calls with outputs that a kernel may lack, or a container may forbid.
 const OPTIONAL: &str = "adjtimex clock_adjtime copy_file_range get_mempolicy move_pages \
-    process_vm_readv mq_timedreceive mq_getsetattr ustat getxattr lgetxattr fgetxattr";
+    process_vm_readv mq_timedreceive mq_getsetattr ustat getxattr lgetxattr fgetxattr \
+    io_setup io_getevents io_pgetevents";
 /// Calls from this one on came after Linux 5.0.
 const FIRST_RECENT: u64 = 424;
 

@@ -6,6 +6,7 @@
 mod notation;
 
 mod async_io;
+mod bpf;
 mod descriptors;
 mod files;
 mod futex;
@@ -30,6 +31,7 @@ pub static UNKNOWN: Row = Row::plain("", &[Argument::Hex; 6]);
 
 static BY_NUMBER: [Option<&Row>; LIMIT] = index(&[
     async_io::CALLS,
+    bpf::CALLS,
     descriptors::CALLS,
     files::CALLS,
     futex::CALLS,

@@ -4,7 +4,6 @@
 use super::notation::*;
 use libc::{EINVAL, ENOSPC, ENOSYS, EPERM};
 
-pub const UNDESCRIBED: &str = "its arguments do not say how much memory it writes";
 pub const WRITES_LATER: &str = "the kernel would write memory after the call has returned";
 const KEYS: &str = "the program sees a processor without protection keys";
 const PROBES: &str = "only the kernel's probe trampolines may call it";
@@ -19,7 +18,6 @@ pub const CALLS: Calls = calls! {
     298 perf_event_open(Pointer, Int, Int, Fd, Hex).refused(ENOSYS, WRITES_LATER);
     323 userfaultfd(Hex).refused(ENOSYS, WRITES_LATER);
 
-    321 bpf(Int, Pointer, Int).refused(ENOSYS, UNDESCRIBED);
     219 restart_syscall().refused(ENOSYS, "it would resume a call that the recorder cannot see");
     101 ptrace(Long, Int, Pointer, Hex).refused(EPERM, "a recorded process already has a tracer");
     335 uretprobe().refused(ENOSYS, PROBES);

@@ -153,6 +153,16 @@ fn selectors_match() {
     assert_compiles(&assertions);
 }
 
+/// These are not macros, so only those of Linux 5.3 are tried.
+#[test]
+fn bpf_commands_match() {
+    let entries = entries();
+    let commands = entries.iter().filter(|entry| entry.row.name == "bpf");
+    let old = commands.filter_map(|entry| entry.path.first()).filter(|it| it.selector <= 22);
+    let facts: String = old.map(|it| format!("{} == {} && ", it.name, it.selector)).collect();
+    assert_compiles(&format!("#include <linux/bpf.h>\n_Static_assert({facts}1, \"bpf\");\n"));
+}
+
 #[test]
 fn structure_sizes_match() {
     let entries = entries();
