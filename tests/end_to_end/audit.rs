@@ -175,6 +175,16 @@ fn a_row_that_is_a_byte_short_fails_the_audit() {
 }
 
 #[test]
+fn a_futex_that_the_kernel_would_write_beside_is_refused() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.build("calls/numa_futex.c", Build::Pie);
+    audit(&sandbox, "all", &[&program]).exits(0);
+    for call in ["futex_wake", "futex_wait", "futex_waitv", "futex_requeue"] {
+        sandbox.assert_notice(&format!("{call} failed with EINVAL"));
+    }
+}
+
+#[test]
 fn a_setting_that_is_not_known_is_refused() {
     for setting in ["yes", "understate:nothing"] {
         audit(&Sandbox::new(), setting, &["true"]).exits(125).mentions("`all`, `sample`");

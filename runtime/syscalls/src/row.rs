@@ -256,6 +256,8 @@ pub enum Custom {
     Sigreturn,
     /// `FUTEX_LOCK_PI`, `FUTEX_LOCK_PI2`, `FUTEX_TRYLOCK_PI` and `FUTEX_UNLOCK_PI`.
     PiFutex,
+    /// `futex_wait`, `futex_waitv`, `futex_wake` and `futex_requeue`.
+    Futex2,
     SchedYield,
     /// `clock_gettime`, `gettimeofday` and `time`, which the vDSO answers faster.
     Clock,

@@ -13,6 +13,8 @@ const OWNER: u32 = OWNER_DIED - 1;
 const ROBUST_LIST_LIMIT: usize = 2048;
 const ROBUST_HEAD_SIZE: u64 = 24;
 const FUTEX_LOCK_PI2: i32 = 13;
+const FUTEX2_NUMA: u32 = 4;
+const MAX_WAITERS: u64 = 128;
 
 fn own_tid() -> u32 {
     for_guest(libc::SYS_gettid, [0; 6]) as u32
@@ -86,6 +88,31 @@ impl Task {
             self.disown(address);
             sys::futex_wake(address, i32::MAX);
         }
+    }
+
+    /// The kernel writes a node's number beside a futex that has `FUTEX2_NUMA`, also while its call
+    /// waits. Linux before 6.16 rejects that flag.
+    pub fn futex2(&mut self, invocation: &Invocation) {
+        let [waiters, count, _, flags, ..] = invocation.arguments;
+        let any_waiter = |count: u64| {
+            let flags = |index: u64| memory::read_u32(waiters.wrapping_add(24 * index + 16));
+            (0..count).map_while(|index| flags(index).ok()).fold(0, |all, flags| all | flags)
+        };
+        let flags = match invocation.row.name {
+            "futex_waitv" => any_waiter(MAX_WAITERS.min(count as u32 as u64)),
+            "futex_requeue" => any_waiter(2),
+            _ => flags as u32,
+        };
+        if flags & FUTEX2_NUMA == 0 {
+            self.forward(invocation);
+            return;
+        }
+        let name = invocation.row.name;
+        self.notice(
+            "refused-syscall",
+            format_args!("{name} failed with EINVAL because FUTEX2_NUMA cannot be recorded"),
+        );
+        self.complete(invocation, sys::error(libc::EINVAL));
     }
 
     /// Priority-inheriting futexes, as ordinary ones. No priority is inherited.

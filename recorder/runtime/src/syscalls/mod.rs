@@ -175,6 +175,7 @@ impl Task {
             }
             Custom::SetRobustList => self.emulate(invocation, Self::set_robust_list),
             Custom::PiFutex => self.priority_futex(invocation),
+            Custom::Futex2 => self.futex2(invocation),
             Custom::ArchPrctl => self.arch_prctl(invocation),
             Custom::Sigaction => self.emulate(invocation, Self::sigaction),
             Custom::Sigprocmask => self.sigprocmask(invocation),

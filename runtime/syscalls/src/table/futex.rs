@@ -12,10 +12,10 @@ const REQUEUE_PI: &str = "the kernel would write the lock word of a waiting thre
 
 pub const CALLS: Calls = calls! {
     202 futex(Pointer, FUTEX_FLAGS, Int, Hex, Pointer, Hex).select(1, COMMAND, FUTEX, ENOSYS);
-    449 futex_waitv(Pointer, Int, Hex, Pointer, CLOCK).blocks();
-    454 futex_wake(Pointer, Hex, Int, Hex);
-    455 futex_wait(Pointer, Size, Hex, Hex, Pointer, CLOCK).blocks();
-    456 futex_requeue(Pointer, Hex, Int, Int);
+    449 futex_waitv(Pointer, Int, Hex, Pointer, CLOCK).blocks().custom(Custom::Futex2);
+    454 futex_wake(Pointer, Hex, Int, Hex).custom(Custom::Futex2);
+    455 futex_wait(Pointer, Size, Hex, Hex, Pointer, CLOCK).blocks().custom(Custom::Futex2);
+    456 futex_requeue(Pointer, Hex, Int, Int).custom(Custom::Futex2);
     273 set_robust_list(Pointer, Size).custom(Custom::SetRobustList);
     274 get_robust_list(Int, out(8), out(8));
 };
