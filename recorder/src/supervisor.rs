@@ -53,6 +53,8 @@ pub struct Supervisor<'a> {
     refusal: Option<Error>,
     leak_checkers: LeakCheckers,
     has_lost_process: bool,
+    /// The first such process.
+    lost: Option<Tid>,
     has_timed_out: bool,
 }
 
@@ -103,6 +105,7 @@ pub fn supervise(
             refusal: None,
             leak_checkers: LeakCheckers::default(),
             has_lost_process: false,
+            lost: None,
             has_timed_out: false,
         };
         supervisor.follow(options);
@@ -139,9 +142,11 @@ impl Supervisor<'_> {
             }
             let has_failed =
                 self.failure.is_some() || self.segment.shared().let_go.load(Ordering::SeqCst);
+            // It is about to exit, and must not be taken for one that ran on.
+            let awaits_lost = self.lost.is_some_and(|pid| self.live.contains_key(&pid));
             let all_ended =
                 self.status.is_some() && self.live.is_empty() && self.awaited.is_empty();
-            if has_failed || all_ended || self.job.is_dismissed() {
+            if (has_failed && !awaits_lost) || all_ended || self.job.is_dismissed() {
                 return;
             }
             self.sleep();
@@ -219,6 +224,7 @@ impl Supervisor<'_> {
             (Cause::Signal(libc::SIGTRAP), Some(live)) if requests::is_request(&tracee) => {
                 // It can fail only if the process is dying, or asks nonsense.
                 let _ = self.answer(&mut tracee, live.pid);
+                self.lost = self.lost.or(self.has_lost_process.then_some(Tid(live.pid as i32)));
                 tracee.resume(0);
             }
             (Cause::Signal(signal), _) => {

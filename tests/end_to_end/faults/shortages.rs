@@ -135,6 +135,17 @@ fn a_recorder_can_run_out_of_memory_midway() {
 }
 
 #[test]
+fn a_process_that_is_ended_for_want_of_memory_is_not_said_to_run_on() {
+    let sandbox = Sandbox::new();
+    for _ in 0..5 {
+        let recorded = bash(&sandbox, "rm -rf trace; ulimit -d 300000; exec record -o trace true");
+        let recorded = recorded.exits(125).mentions("ulimit -d");
+        assert!(!recorded.stderr.contains("ran on"), "{recorded}");
+        sandbox.replay_trace().exits(0);
+    }
+}
+
+#[test]
 fn any_number_of_descriptors_gives_a_trace_or_a_remedy() {
     let sandbox = Sandbox::new();
     let program = sandbox.build("debugging/walk.c", Build::Pie);
