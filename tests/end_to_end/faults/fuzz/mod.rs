@@ -4,7 +4,9 @@
 
 mod archives;
 mod arguments;
+mod calls;
 mod commands;
+mod debug_information;
 mod filters;
 mod mutate;
 mod packets;
