@@ -10,7 +10,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from .case import Case
-from .running import Failure, Run, Shell, require
+from .running import Command, Failure, Run, Shell, require
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Judge:
     def shell(self, case: Case, name: str) -> Shell:
         return Shell(self.scratch / case.name / name, self.scratch / "cache", self.time_limit)
 
-    def run(self, case: Case, name: str, recorder: Sequence[str | Path]) -> Run:
+    def run(self, case: Case, name: str, recorder: Command) -> Run:
         home = self.scratch / case.name
         return Run(home / name, self.scratch / "cache", self.time_limit, home / "built", recorder)
 
@@ -70,7 +70,7 @@ class Judge:
         for mode in modes:
             for attempt in range(runs):
                 verdict = Verdict(mode)
-                recorder = [self.scratch / "record", "--threads", mode, "-o", "trace", "--"]
+                recorder: Command = [self.scratch / "record", "--threads", mode, "-o", "trace", "--"]
                 with closing(self.run(case, f"{mode}-{attempt}", recorder)) as run:
                     try:
                         self.record(case, run, expected, verdict)

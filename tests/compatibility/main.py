@@ -130,6 +130,10 @@ def try_all() -> None:
 def main() -> None:
     # Unwinding ends the commands that are running.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # A background job ignores some of these, and so would the programs that it starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU):
+        signal.signal(number, signal.SIG_DFL)
     os.umask(0o022)
     try:
         try_all()

@@ -1,4 +1,5 @@
 """Programs on a pseudo-terminal, with job control and changes of the window's size."""
+import shlex
 from contextlib import closing
 
 from ..case import Case
@@ -53,8 +54,8 @@ def bash(run: Run) -> str:
         terminal.type("sh -c 'echo $((60 + 6)); while :; do :; done'\n", "66")
         terminal.type(SUSPEND, "Stopped", PROMPT)
         terminal.type("bg; jobs\n", "Running", PROMPT)
-        terminal.type("kill %%; wait %%; echo status $?\n", "status 143", PROMPT)
-        terminal.type("sh -c 'echo $((70 + 7)); exec sleep 100'\n", "77")
+        terminal.type("kill %%; wait $!; echo status $?\n", "status 143", PROMPT)
+        terminal.type("perl -le 'print 70 + 7; sleep 100'\n", "77")
         terminal.type(INTERRUPT, PROMPT)
         terminal.type("echo status $?\n", "status 130", PROMPT)
         terminal.resize(30, 100)
@@ -65,12 +66,12 @@ def bash(run: Run) -> str:
     return f"{status} {(run.folder / 'shouted').read_text()}"
 
 
-def vim(run: Run) -> str:
+def vim(run: Run, launcher: str = "") -> str:
     text = run.write("text.c", "".join(f"int line{n} = {n};\n" for n in range(2000)))
     run.write("endless.vim", ENDLESS_VIM_SCRIPT)
     with open_bash(run) as terminal:
         terminal.expect(PROMPT)
-        terminal.type("vim --clean text.c\n", "line22")
+        terminal.type(f"{launcher} vim --clean text.c\n", "line22")
         terminal.type(":%s/int/long/\r", "2000 substitutions")
         terminal.type("ggOtyped\x1b:2,$!sort -r\r", "2000 lines filtered")
         terminal.type(":autocmd VimResized * let &statusline = &lines * &columns\r")
@@ -86,6 +87,14 @@ def vim(run: Run) -> str:
         terminal.type(":wq\r", PROMPT)
         status = terminal.finish("exit\n")
     return f"{status} {text.read_text()}"
+
+
+def vim_as_a_job(run: Run) -> str:
+    """The shell is outside the recording, so it stops and continues `record` itself."""
+    launcher, run.recorder = shlex.join(map(str, run.recorder)), []
+    result = vim(run, launcher)
+    run.landmarks = [text for text in run.landmarks if text not in (PROMPT.encode(), b"Stopped")]
+    return result
 
 
 def nano(run: Run) -> str:
@@ -144,6 +153,7 @@ def git(run: Run) -> str:
 CASES = [
     Case("bash", bash, version=["bash", "--version"], quick=True),
     Case("vim", vim, [VIM], version=["vim", "--version"]),
+    Case("vim-as-a-job", vim_as_a_job, [VIM], version=["vim", "--version"]),
     Case("nano", nano, [Package("nano", "nano")], version=["nano", "--version"]),
     Case("less", less, [LESS], version=["less", "--version"]),
     Case("git", git, [GIT, LESS, VIM], make_history, ["git", "--version"]),

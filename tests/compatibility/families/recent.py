@@ -13,7 +13,8 @@ ASSEMBLIES += " Diagnostics.Process ComponentModel.Primitives"
 def install(shell: Shell, package: str) -> Path:
     """micromamba keeps what it has downloaded, so this is slow only once."""
     prefix = shell.folder / "conda"
-    as_caller("micromamba", "create", "-qy", "-p", prefix, "--override-channels", "-c", "conda-forge", package)
+    channel = ["--override-channels", "-c", "conda-forge"]
+    as_caller("micromamba", "create", "-q", "-y", "-p", prefix, *channel, package)
     return prefix
 
 

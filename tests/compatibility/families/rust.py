@@ -63,7 +63,7 @@ def cargo_test(crate: str, *arguments: str) -> Callable[[Run], str]:
         (run.folder / "Cargo.lock").unlink(missing_ok=True)
         # Those for benchmarks and optional features are not vendored.
         manifest = (run.folder / "Cargo.toml").read_text()
-        unneeded = r"^\[(dev-dependencies\.\w+|dependencies\.serde)\]\n(.+\n)*"
+        unneeded = r"^\[(dev-dependencies\.[\w-]+|dependencies\.serde)\]\n(.+\n)*"
         (run.folder / "Cargo.toml").write_text(re.sub(unneeded, "", manifest, flags=re.MULTILINE))
         cargo = run.start(["cargo", "test", *arguments])
         cargo.succeed()
