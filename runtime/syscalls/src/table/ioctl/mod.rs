@@ -11,7 +11,7 @@ mod terminals;
 use super::notation::*;
 
 pub const CALLS: Calls = calls! {
-    16 ioctl(Fd, Hex, Hex).select(1, INT, &REQUESTS, libc::ENOTTY);
+    16 ioctl(Fd, Hex, Hex).select(1, INT, REQUESTS, libc::ENOTTY);
 };
 
 /// The search is linear, so the frequent requests come first.
@@ -19,7 +19,7 @@ const FAMILIES: [Variants; 4] =
     [terminals::REQUESTS, network::REQUESTS, storage::REQUESTS, system::REQUESTS];
 const COUNT: usize = FAMILIES[0].len() + FAMILIES[1].len() + FAMILIES[2].len() + FAMILIES[3].len();
 
-const REQUESTS: [Variant; COUNT] = {
+const REQUESTS: Variants = &{
     let mut all = [FAMILIES[0][0]; COUNT];
     let (mut families, mut rest) = (FAMILIES.as_slice(), all.as_mut_slice());
     while let [family, later @ ..] = families {
