@@ -166,7 +166,13 @@ impl Task {
             Stop::Miss => return self.miss(),
             Stop::Syscall if audit::is_on() => self.audited_syscall(),
             Stop::Syscall if self.is_chaotic() => self.call_chaotically(),
-            Stop::Syscall => self.syscall(),
+            Stop::Syscall => {
+                self.syscall();
+                // Calls can take long and tick little, so the next poll may be seconds away.
+                if self.keeps_others_waiting() {
+                    self.share_time();
+                }
+            }
             Stop::Poll => self.poll(),
             Stop::Paused if self.is_chaotic() => self.spin_chaotically(),
             Stop::Paused if self.keeps_others_waiting() => self.yield_turn(),

@@ -18,7 +18,7 @@ use retake_trace_format::record::Record;
 const SLICE: core::ops::Range<u64> = 100_000..2_000_000;
 /// The same while one of them is back from a system call, and may only want to make another.
 const SHORT_SLICE: core::ops::Range<u64> = 10_000..200_000;
-/// So many slices of 256 end at their first poll. A task that blocks more often than a slice lasts
+/// So many slices of 256 end at the first chance. A task that blocks more often than a slice lasts
 /// would otherwise give way only then, and if it always holds some lock then, nobody else gets it.
 const EMPTY_SLICES: u8 = 24;
 /// How often a waiter looks before it sleeps, in serial and in parallel mode, given two processors.
@@ -176,7 +176,7 @@ impl Task {
         self.acquire(false);
     }
 
-    /// At a poll in serial mode, while others wait: yields if they have done so long enough.
+    /// At a poll or after a call, while others wait in serial mode: yields if they have done so long enough.
     pub fn share_time(&mut self) {
         let now = clock::monotonic();
         let random = &mut self.random;
