@@ -1,0 +1,41 @@
+"""The modules of CPython's own test suite that lean on the operating system."""
+import re
+from collections.abc import Callable
+
+from ..case import Case
+from ..packages import Package
+from ..running import Run, require
+
+PYTHON = "/usr/bin/python3"
+SUITE = Package("libpython3.11-testsuite", "/usr/lib/python3*/test/test_os.py")
+
+MODULES = """
+    thread threading threading_local threadsignals queue concurrent_futures asyncio asyncore
+    multiprocessing_fork multiprocessing_forkserver multiprocessing_spawn interpreters
+    fork1 wait3 wait4 popen subprocess cmd_line repl
+    signal eintr file_eintr faulthandler resource time sched sys gc tracemalloc
+    os posix fcntl ioctl mmap io fileio largefile pathlib shutil tempfile dbm pwd grp uuid
+    select selectors poll epoll pty openpty readline ctypes
+    socket socketserver ssl httpservers ftplib logging
+""".split()
+QUICK = {"mmap", "epoll"}
+
+# Which tests failed, how many ran, and how many were skipped. Some fail natively on some kernels.
+OUTCOME = re.compile(r"^(?:(?:FAIL|ERROR): .*|Ran \d+ tests?|(?:OK|FAILED)(?: \(.*\))?$)", re.MULTILINE)
+
+
+def driver(module: str) -> Callable[[Run], str]:
+    def drive(run: Run) -> str:
+        program = run.start([PYTHON, "-m", "test", "--verbose", f"test_{module}"])
+        status = program.wait()
+        outcome = OUTCOME.findall(program.output())
+        require(outcome, f"it ran no test, and ended with {status}")
+        return "\n".join([*outcome, f"status {status}"])
+
+    return drive
+
+
+CASES = [
+    Case(f"cpython-{module}", driver(module), [SUITE], version=[PYTHON, "-V"], quick=module in QUICK)
+    for module in MODULES
+]
