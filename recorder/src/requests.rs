@@ -2,6 +2,7 @@
 
 use crate::supervisor::Supervisor;
 use anyhow::anyhow;
+use nix::unistd::{Whence, lseek};
 use retake_record_runtime::protocol::{Request, UNANSWERED};
 use retake_runtime::allocator::NO_MEMORY;
 use retake_trace_format::Range;
@@ -18,6 +19,13 @@ const MAX_TEXT: u64 = 1024;
 pub fn is_request(tracee: &Stopped) -> bool {
     tracee.signal_info().is_ok_and(|info| info.si_code == libc::SI_KERNEL)
         && tracee.registers().is_ok_and(|registers| registers.orig_rax == u64::MAX)
+}
+
+fn next_data(file: &File, offset: u64) -> Option<(u64, u64)> {
+    match lseek(file, offset.try_into().ok()?, Whence::SeekData) {
+        Ok(start) => Some((start as u64, lseek(file, start, Whence::SeekHole).ok()? as u64)),
+        Err(error) => (error == nix::Error::ENXIO).then_some((offset, offset)),
+    }
 }
 
 impl Supervisor<'_> {
@@ -38,6 +46,12 @@ impl Supervisor<'_> {
                     .and_then(|file| self.snapshots.take(&file, &path, Range::new(second, third)));
                 (registers.rax, registers.rdx) = taken
                     .map_or((UNANSWERED, 0), |snapshot| (snapshot.id.0.into(), snapshot.start));
+            }
+            Some(Request::NextData) => {
+                // Opened anew, so that the program's own offset stays where it is.
+                let file = File::open(tracee.tid().proc(&format!("fd/{}", first as u32)));
+                let found = file.ok().and_then(|file| next_data(&file, second));
+                (registers.rax, registers.rdx) = found.unwrap_or((UNANSWERED, 0));
             }
             Some(Request::Notice) => {
                 let text = text()?;

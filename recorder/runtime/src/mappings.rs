@@ -35,6 +35,30 @@ pub fn snapshot(fd: u64, status: &FileStatus, offset: u64, length: u64) -> Optio
     Some(FileSlice { id: FileId(id as u32), offset: offset - start })
 }
 
+/// Whether a mapping of `length` bytes is large, and mostly of holes. A snapshot would be as long.
+pub fn is_sparse(stat: &libc::stat, length: u64) -> bool {
+    const LARGE: u64 = 16 << 20;
+    let covered = length.min(stat.st_size as u64);
+    covered >= LARGE && (stat.st_blocks as u64).saturating_mul(512) < covered / 4
+}
+
+/// The pages of a new mapping that are not holes in its file, which would begin at `origin`.
+pub fn data_in(fd: u64, range: Range, origin: u64) -> impl Iterator<Item = Range> {
+    let mut rest = range;
+    core::iter::from_fn(move || {
+        let found = supervisor::ask(Request::NextData, [fd, rest.start.wrapping_sub(origin), 0]);
+        let part = match found {
+            Some([start, end]) => {
+                let [start, end] = [layout::page_down(start), layout::page_up(end)];
+                Range::new(origin.wrapping_add(start), end - start).intersection(rest)
+            }
+            None => rest,
+        };
+        rest = Range::between(part.end(), range.end());
+        (!part.is_empty()).then_some(part)
+    })
+}
+
 impl Task {
     pub fn regions_in(&mut self, range: Range) -> Vec<(Range, Region)> {
         self.space().engine.regions().within(range).collect()
@@ -61,6 +85,11 @@ impl Task {
 
     /// Logs whole pages of one region as data, because no snapshot holds what they do.
     pub fn log_contents(&mut self, range: Range, region: &Region) {
+        self.log_contents_within(range, region, [range].into_iter());
+    }
+
+    /// The same, where all but `parts` is known to hold zeros.
+    pub fn log_contents_within(&mut self, range: Range, region: &Region, parts: impl Iterator<Item = Range>) {
         self.space().engine.invalidate(range);
         self.mark_stale(range);
         self.log.effect(Effect::Map { range, mapping: zeros_like(region) });
@@ -74,7 +103,7 @@ impl Task {
         };
         protect(Protection::from_bits(libc::PROT_READ as u64));
         let mut page = [0; PAGE as usize];
-        for address in (range.start..range.end()).step_by(PAGE as usize) {
+        for address in parts.flat_map(|part| (part.start..part.end()).step_by(PAGE as usize)) {
             // Only the file's end makes a page unreadable.
             if self.log.slot().is_none() || memory::read(address, &mut page).is_err() {
                 break;

@@ -329,6 +329,9 @@ pub enum Request {
     /// Stores what a descriptor holds at an offset, for a length. Answers with the snapshot and
     /// the file offset at which that begins.
     Snapshot,
+    /// Takes a descriptor and an offset. Answers with the start and end of the next part of the file
+    /// that is no hole, which are equal if there is none.
+    NextData,
     /// Takes the address and length of a text: the notice's kind, a space, and its message.
     Notice,
     /// Takes [`Features`].
@@ -343,7 +346,7 @@ pub enum Request {
 impl Request {
     pub fn from_number(number: u64) -> Option<Self> {
         use Request::*;
-        [Snapshot, Notice, Uses, TiedToProcessor, LeaderExits, Failed]
+        [Snapshot, NextData, Notice, Uses, TiedToProcessor, LeaderExits, Failed]
             .into_iter()
             .find(|request| *request as u64 == number)
     }

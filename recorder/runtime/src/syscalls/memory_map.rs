@@ -2,7 +2,7 @@
 
 use super::{Invocation, for_guest};
 use crate::descriptors::{self, is_regular, memory_device};
-use crate::mappings::{snapshot, zeros_like};
+use crate::mappings::{data_in, is_sparse, snapshot, zeros_like};
 use crate::protocol::FileStatus;
 use crate::task::Task;
 use crate::{clock, mirrors};
@@ -131,6 +131,12 @@ impl Task {
             && self.mirror(range, Region::new(&mapping, Some(view)))
         {
             return;
+        }
+        if is_regular(&stat) && is_sparse(&stat, range.length) {
+            let region = Region::new(&mapping, Some(view));
+            mirrors::remove(range);
+            self.space().engine.map(range, region);
+            return self.log_contents_within(range, &region, data_in(fd, range, view.origin));
         }
         match is_regular(&stat).then(|| snapshot(fd, &status, offset, range.length)).flatten() {
             Some(slice) => self.mapped(range, Mapping { file: Some(slice), ..mapping }, Some(view)),
