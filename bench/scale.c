@@ -78,13 +78,13 @@ static void processes(long amount)
     }
 }
 
-/* All are there at once, and the kernel can merge none. Every other one is of a file. */
+/* All are there at once, and the kernel can merge none. Every other one is of a file, and some are shared. */
 static void mappings(long amount)
 {
     int file = open("/proc/self/exe", O_RDONLY);
     char **pages = calloc(amount, sizeof *pages);
     for (long i = 0; i < amount; i++) {
-        int flags = MAP_PRIVATE | (i % 2 ? MAP_ANONYMOUS : 0);
+        int flags = (i % 10 == 9 ? MAP_SHARED : MAP_PRIVATE) | (i % 2 ? MAP_ANONYMOUS : 0);
         pages[i] = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, flags, i % 2 ? -1 : file, 0);
         CHECK(pages[i] != MAP_FAILED);
         pages[i][i % PAGE] = now();

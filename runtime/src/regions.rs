@@ -1,6 +1,6 @@
 //! What the guest has mapped, kept in step with the kernel by the runtimes.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use retake_trace_format::record::Mapping;
 use retake_trace_format::{Protection, Range};
@@ -48,9 +48,29 @@ impl Region {
 pub struct Regions {
     /// From each start to its end and region.
     map: BTreeMap<u64, (u64, Region)>,
+    /// The identity and the start of each that has a file.
+    by_file: BTreeSet<(u64, u64)>,
+    totals: Totals,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub all: u64,
+    /// What `RLIMIT_DATA` counts.
+    pub data: u64,
 }
 
 impl Regions {
+    pub fn totals(&self) -> Totals {
+        self.totals
+    }
+
+    pub fn of_file(&self, identity: u64) -> impl Iterator<Item = (Range, Region)> + '_ {
+        let starts = self.by_file.range((identity, 0)..=(identity, u64::MAX));
+        starts.filter_map(|(_, start)| self.at(*start))
+    }
+
     pub fn at(&self, address: u64) -> Option<(Range, Region)> {
         let (start, (end, region)) = self.map.range(..=address).next_back()?;
         (address < *end).then_some((Range::between(*start, *end), *region))
@@ -91,12 +111,12 @@ impl Regions {
         let parts: Vec<_> = self.within(range).collect();
         for (part, region) in &parts {
             let (whole, _) = self.at(part.start).expect("the part came from a region");
-            self.map.remove(&whole.start);
+            self.take(whole, *region);
             for rest in
                 [Range::between(whole.start, part.start), Range::between(part.end(), whole.end())]
             {
                 if !rest.is_empty() {
-                    self.map.insert(rest.start, (rest.end(), *region));
+                    self.put(rest, *region);
                 }
             }
         }
@@ -110,10 +130,31 @@ impl Regions {
         }
         let equal = |address| self.at(address).filter(|(_, other)| *other == region);
         let (below, above) = (equal(range.start.wrapping_sub(1)), equal(range.end()));
-        if let Some((above, _)) = above {
-            self.map.remove(&above.start);
+        for (neighbour, _) in below.into_iter().chain(above) {
+            self.take(neighbour, region);
         }
         let start = below.map_or(range.start, |(below, _)| below.start);
-        self.map.insert(start, (above.map_or(range.end(), |(above, _)| above.end()), region));
+        self.put(
+            Range::between(start, above.map_or(range.end(), |(above, _)| above.end())),
+            region,
+        );
+    }
+
+    fn put(&mut self, range: Range, region: Region) {
+        self.map.insert(range.start, (range.end(), region));
+        self.by_file.extend(region.file.map(|view| (view.identity, range.start)));
+        self.count(range.end() - range.start, region);
+    }
+
+    fn take(&mut self, range: Range, region: Region) {
+        self.map.remove(&range.start);
+        region.file.inspect(|view| _ = self.by_file.remove(&(view.identity, range.start)));
+        self.count(range.length.wrapping_neg(), region);
+    }
+
+    fn count(&mut self, bytes: u64, region: Region) {
+        let is_data = region.protection.writable() && !region.shared && !region.grows_down;
+        self.totals.all = self.totals.all.wrapping_add(bytes);
+        self.totals.data = self.totals.data.wrapping_add(if is_data { bytes } else { 0 });
     }
 }

@@ -133,6 +133,7 @@ programs!(pie, Pie, {
     signal_in_rep.c,
     sigwait_signalfd.c,
     small_reads.c,
+    sparse_file.c,
     spin_flag.c,
     stack_overflow.c,
     stack_race.c,

@@ -1,6 +1,6 @@
 //! Too little disk or memory gives a message with a remedy.
 
-use crate::harness::{Outcome, Run, Sandbox};
+use crate::harness::{Build, Outcome, Run, Sandbox};
 
 /// Runs `command` after `ulimit` with the arguments `limit`.
 fn under(sandbox: &Sandbox, limit: &str, command: &str) -> Outcome {
@@ -56,4 +56,13 @@ fn soft_limits_on_memory_bind_the_program_alone() {
     let recorded = under(&sandbox, limit, "record -o trace sh -c 'ulimit -v; ulimit -d'");
     let recorded = recorded.exits(0).prints("50000\n20000\n");
     under(&sandbox, limit, "replay run ./trace").repeats(&recorded);
+}
+
+#[test]
+fn the_holes_of_a_mapped_file_take_no_room_in_the_trace() {
+    let sandbox = Sandbox::new();
+    let recorded =
+        sandbox.record_program("sparse_file.c", Build::Pie).exits(0).prints("data late 0\n");
+    assert!(sandbox.info()["bytes"]["total"].as_u64() < Some(16 << 20), "{}", sandbox.info());
+    sandbox.replay_trace().repeats(&recorded);
 }

@@ -73,9 +73,8 @@ impl Aim {
         let stride = self.stride.max(1);
         let since = occasion.checked_sub(self.first);
         since.is_some_and(|since| since % stride == 0 && since / stride < self.count)
-            && (self.odds < 2
-                || xxh3_64_with_seed(&occasion.to_le_bytes(), self.seed) % u64::from(self.odds)
-                    == 0)
+            && xxh3_64_with_seed(&occasion.to_le_bytes(), self.seed)
+                .is_multiple_of(self.odds.max(1).into())
     }
 }
 

@@ -8,8 +8,11 @@ use crate::protocol::RECENT_CHANGES;
 use crate::supervisor::shared;
 use crate::syscalls::for_guest;
 use crate::task::Task;
+use alloc::collections::BTreeSet;
+use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use retake_runtime::layout::{page_down, page_up};
+use retake_runtime::regions::Region;
 use retake_trace_format::Range;
 
 /// Larger regions are reservations, such as a sanitizer's shadow, and take too long to read.
@@ -98,10 +101,20 @@ impl Task {
         }
     }
 
+    /// All, if it is no longer known which files were changed.
+    fn regions_of_changes(&mut self, numbers: core::ops::Range<u64>) -> Vec<(Range, Region)> {
+        let files: Option<BTreeSet<_>> = numbers.map(|it| Some(recent(it)?.0)).collect();
+        let regions = self.space().engine.regions();
+        match files {
+            Some(files) => files.into_iter().flat_map(|file| regions.of_file(file)).collect(),
+            None => regions.all().collect(),
+        }
+    }
+
     #[cold]
     fn log_changes(&mut self, numbers: core::ops::Range<u64>) {
         self.log_foreign_writes(numbers.clone());
-        for (range, region) in self.all_regions() {
+        for (range, region) in self.regions_of_changes(numbers.clone()) {
             let Some(view) = region.file.filter(|_| !mirrors::overlap(range)) else { continue };
             if shared().file_bucket(view.identity).load(SeqCst) < numbers.start + 2 {
                 continue;

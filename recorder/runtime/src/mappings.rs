@@ -35,11 +35,14 @@ pub fn snapshot(fd: u64, status: &FileStatus, offset: u64, length: u64) -> Optio
     Some(FileSlice { id: FileId(id as u32), offset: offset - start })
 }
 
-/// Whether a mapping of `length` bytes is large, and mostly of holes. A snapshot would be as long.
-pub fn is_sparse(stat: &libc::stat, length: u64) -> bool {
+/// Whether a new mapping is large, and mostly of holes. A snapshot would be as long.
+pub fn is_sparse(fd: u64, stat: &libc::stat, range: Range, origin: u64) -> bool {
     const LARGE: u64 = 16 << 20;
-    let covered = length.min(stat.st_size as u64);
-    covered >= LARGE && (stat.st_blocks as u64).saturating_mul(512) < covered / 4
+    let covered = range.length.min(stat.st_size as u64);
+    // A file system that compresses has few blocks too.
+    covered >= LARGE
+        && (stat.st_blocks as u64).saturating_mul(512) < covered / 4
+        && data_in(fd, range, origin).map(|part| part.length).sum::<u64>() < covered / 4
 }
 
 /// The pages of a new mapping that are not holes in its file, which would begin at `origin`.
@@ -89,7 +92,12 @@ impl Task {
     }
 
     /// The same, where all but `parts` is known to hold zeros.
-    pub fn log_contents_within(&mut self, range: Range, region: &Region, parts: impl Iterator<Item = Range>) {
+    pub fn log_contents_within(
+        &mut self,
+        range: Range,
+        region: &Region,
+        parts: impl Iterator<Item = Range>,
+    ) {
         self.space().engine.invalidate(range);
         self.mark_stale(range);
         self.log.effect(Effect::Map { range, mapping: zeros_like(region) });

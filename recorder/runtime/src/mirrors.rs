@@ -4,6 +4,7 @@
 //! only by the guest's own stores and by writes that are logged.
 
 use crate::order::{self, Order};
+use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicBool, Ordering};
@@ -37,16 +38,69 @@ impl Mirror {
     }
 }
 
-struct Global(UnsafeCell<Vec<Mirror>>);
+/// A mirror of fewer units than this is counted in each of them.
+const FEW_UNITS: u64 = 1024;
+
+struct Mirrors {
+    by_end: BTreeMap<u64, Mirror>,
+    /// For each unit, how many small mirrors have an address in it. Empty until there is one.
+    small: Vec<u32>,
+    large: Vec<Range>,
+    /// No shadow lies here.
+    room: Range,
+}
+
+impl Mirrors {
+    /// Adds a mirror to the units that it covers, or takes it away.
+    fn count(&mut self, range: Range, is_added: bool) {
+        let units = range.length >> UNIT_BITS;
+        if units >= FEW_UNITS {
+            self.large.retain(|other| *other != range);
+            return self.large.extend(is_added.then_some(range));
+        } else if self.small.is_empty() {
+            self.small = alloc::vec![0; UNITS as usize];
+        }
+        for step in 0..units as u32 {
+            let count = &mut self.small[((unit_of(range.start) + step) % UNITS) as usize];
+            *count = if is_added { *count + 1 } else { *count - 1 };
+        }
+    }
+
+    fn insert(&mut self, mirror: Mirror) {
+        if !mirror.range.is_empty() {
+            self.by_end.insert(mirror.range.end(), mirror);
+            self.count(mirror.range, true);
+        }
+    }
+
+    fn first_past(&self, address: u64) -> Option<Mirror> {
+        self.by_end.range(address.checked_add(1)?..).next().map(|(_, mirror)| *mirror)
+    }
+
+    fn widest_gap(&self) -> Range {
+        let mut used: Vec<_> = self.by_end.values().map(|it| it.shadow_of(it.range)).collect();
+        used.sort_unstable_by_key(|shadow| shadow.start);
+        let starts = [SHADOWS.start].into_iter().chain(used.iter().map(|shadow| shadow.end()));
+        let ends = used.iter().map(|shadow| shadow.start).chain([SHADOWS.end()]);
+        let gaps = starts.zip(ends).map(|(start, end)| Range::between(start, end));
+        gaps.max_by_key(|gap| gap.length).unwrap_or_default()
+    }
+}
+
+struct Global(UnsafeCell<Mirrors>);
 
 // SAFETY: only the task that has the turn uses it.
 unsafe impl Sync for Global {}
 
-/// In order of address.
-static MIRRORS: Global = Global(UnsafeCell::new(Vec::new()));
+static MIRRORS: Global = Global(UnsafeCell::new(Mirrors {
+    by_end: BTreeMap::new(),
+    small: Vec::new(),
+    large: Vec::new(),
+    room: SHADOWS,
+}));
 static EXIST: AtomicBool = AtomicBool::new(false);
 
-fn with<T>(action: impl FnOnce(&mut Vec<Mirror>) -> T) -> T {
+fn with<T>(action: impl FnOnce(&mut Mirrors) -> T) -> T {
     // SAFETY: the caller has the turn, and no action in this module comes back here.
     action(unsafe { &mut *MIRRORS.0.get() })
 }
@@ -59,9 +113,7 @@ pub fn exist() -> bool {
 /// The mirrors that overlap `range`, cut down to it.
 pub fn within(mut range: Range) -> impl Iterator<Item = Mirror> {
     core::iter::from_fn(move || {
-        let next = with(|all| {
-            all.get(all.partition_point(|mirror| mirror.range.end() <= range.start)).copied()
-        })?;
+        let next = with(|all| all.first_past(range.start))?;
         let part = next.range.intersection(range);
         range = Range::between(part.end(), range.end());
         (!part.is_empty()).then_some(Mirror { range: part, ..next })
@@ -81,11 +133,11 @@ pub fn distance_of(address: u64) -> u64 {
 /// Whether any address of a unit is mirrored. Checked code is never given such a unit.
 #[inline]
 pub fn cover_unit(unit: u32) -> bool {
-    let covers = |mirror: &Mirror| {
-        u64::from(unit.wrapping_sub(unit_of(mirror.range.start)) % UNITS)
-            < mirror.range.length >> UNIT_BITS
+    let covers = |range: &Range| {
+        u64::from(unit.wrapping_sub(unit_of(range.start)) % UNITS) < range.length >> UNIT_BITS
     };
-    exist() && with(|all| all.iter().any(covers))
+    let has_small = |all: &Mirrors| all.small.get(unit as usize).is_some_and(|count| *count > 0);
+    exist() && with(|all| has_small(all) || all.large.iter().any(covers))
 }
 
 /// Returns whether there was room for the shadow.
@@ -93,20 +145,18 @@ pub fn add(range: Range) -> bool {
     remove(range);
     order::with(Order::forget_permissions);
     with(|all| {
-        let mut used: Vec<_> = all.iter().map(|mirror| mirror.shadow_of(mirror.range)).collect();
-        used.sort_unstable_by_key(|shadow| shadow.start);
-        let fit = |free: Range, other: &Range| {
-            if free.overlaps(*other) { Range::new(other.end(), free.length) } else { free }
-        };
-        let shadow = used.iter().fold(Range::new(SHADOWS.start, range.length), fit);
-        if shadow.end() > SHADOWS.end()
+        if all.room.length < range.length {
+            all.room = all.widest_gap();
+        }
+        let shadow = Range::new(all.room.start, range.length);
+        if all.room.length < range.length
             // SAFETY: no other shadow lies there.
             || sys::failed(unsafe { sys::map_zeros(shadow, Protection::READ_WRITE) })
         {
             return false;
         }
-        let index = all.partition_point(|mirror| mirror.range.start < range.start);
-        all.insert(index, Mirror { range, distance: shadow.start.wrapping_sub(range.start) });
+        all.room = Range::between(shadow.end(), all.room.end());
+        all.insert(Mirror { range, distance: shadow.start.wrapping_sub(range.start) });
         EXIST.store(true, Ordering::Relaxed);
         true
     })
@@ -117,17 +167,21 @@ pub fn remove(range: Range) {
         return;
     }
     order::with(Order::forget_permissions);
-    for gone in within(range) {
-        // SAFETY: that part of the shadow is no longer used.
-        unsafe { sys::map_zeros(gone.shadow_of(gone.range), Protection(0)) };
-    }
     with(|all| {
-        let sides = [Range::between(0, range.start), Range::between(range.end(), u64::MAX)];
-        let rest = all.iter().flat_map(|mirror| {
-            sides.map(|side| Mirror { range: mirror.range.intersection(side), ..*mirror })
-        });
-        *all = rest.filter(|mirror| !mirror.range.is_empty()).collect();
-        EXIST.store(!all.is_empty(), Ordering::Relaxed);
+        while let Some(mirror) = all.first_past(range.start).filter(|it| it.range.overlaps(range)) {
+            all.by_end.remove(&mirror.range.end());
+            all.count(mirror.range, false);
+            for side in [Range::between(0, range.start), Range::between(range.end(), u64::MAX)] {
+                all.insert(Mirror { range: mirror.range.intersection(side), ..mirror });
+            }
+            let gone = mirror.shadow_of(mirror.range.intersection(range));
+            // SAFETY: that part of the shadow is no longer used.
+            unsafe { sys::map_zeros(gone, Protection(0)) };
+            if gone.end() == all.room.start {
+                all.room = Range::between(gone.start, all.room.end());
+            }
+        }
+        EXIST.store(!all.by_end.is_empty(), Ordering::Relaxed);
     });
 }
 

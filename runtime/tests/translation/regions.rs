@@ -30,6 +30,11 @@ fn runs(model: &Model, pages: std::ops::Range<usize>) -> Vec<(Range, Region)> {
 fn assert_agrees(regions: &Regions, model: &Model, query: std::ops::Range<usize>) {
     let all = runs(model, 0..PAGES);
     assert_eq!(regions.all().collect::<Vec<_>>(), all);
+    let of_file = all.iter().copied().filter(|(_, region)| region.file.is_some());
+    assert!(regions.of_file(1).eq(of_file) && regions.of_file(2).next().is_none());
+    let is_data = |page: &&Region| page.protection.writable() && !page.grows_down;
+    let pages = [model.iter().flatten().count(), model.iter().flatten().filter(is_data).count()];
+    assert_eq!([regions.totals().all, regions.totals().data], pages.map(|it| it as u64 * PAGE));
     assert_eq!(regions.within(span(&query)).collect::<Vec<_>>(), runs(model, query.clone()));
     let mapped = model[query.clone()].iter().take_while(|page| page.is_some()).count();
     assert_eq!(regions.mapped_prefix(span(&query)), span(&(query.start..query.start + mapped)));

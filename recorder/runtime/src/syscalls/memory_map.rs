@@ -64,17 +64,9 @@ impl Task {
     /// Whether mapping `length` more bytes would pass `RLIMIT_AS` or, for data, `RLIMIT_DATA`.
     fn passes_limit(&mut self, length: u64, is_data: bool) -> bool {
         let [[space_limit, _], [data_limit, _]] = self.process.limits.get();
-        if (space_limit, data_limit) == (u64::MAX, u64::MAX) {
-            return false;
-        }
-        let (mut all, mut data) = (length, length);
-        for (range, region) in self.space().engine.regions().all() {
-            all = all.saturating_add(range.length);
-            if region.protection.writable() && !region.shared && !region.grows_down {
-                data = data.saturating_add(range.length);
-            }
-        }
-        all > space_limit || (is_data && data > data_limit)
+        let totals = self.space().engine.regions().totals();
+        totals.all.saturating_add(length) > space_limit
+            || (is_data && totals.data.saturating_add(length) > data_limit)
     }
 
     pub fn mmap(&mut self, invocation: &Invocation) {
@@ -132,8 +124,9 @@ impl Task {
         {
             return;
         }
-        if is_regular(&stat) && is_sparse(&stat, range.length) {
+        if is_regular(&stat) && is_sparse(fd, &stat, range, view.origin) {
             let region = Region::new(&mapping, Some(view));
+            crate::supervisor::shared().watch_file(view.identity);
             mirrors::remove(range);
             self.space().engine.map(range, region);
             return self.log_contents_within(range, &region, data_in(fd, range, view.origin));
