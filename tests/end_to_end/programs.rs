@@ -132,6 +132,7 @@ programs!(pie, Pie, {
     signal_before_blocking.c,
     signal_in_rep.c,
     sigwait_signalfd.c,
+    slow_calls.c,
     small_reads.c,
     sparse_file.c,
     spin_flag.c,
