@@ -3,11 +3,12 @@ import fcntl
 import os
 import struct
 import termios
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from .running import Command, Run, hand_over
+from .running import Command, Run, hand_over, members_of
 
 
 class Terminal:
@@ -17,7 +18,7 @@ class Terminal:
         self.master, slave = os.openpty()
         os.set_blocking(self.master, False)
         hand_over(Path(os.ttyname(slave)))
-        self.resize(24, 80)
+        self.set_size(24, 80)
         self.program = run.start(command, env, terminal=slave)
         os.close(slave)
 
@@ -25,7 +26,27 @@ class Terminal:
         os.close(self.master)
         (self.run.folder / "screen").write_bytes(self.screen)
 
+    def await_idleness(self) -> None:
+        """Many programs miss a signal that comes between their output and their next read."""
+
+        def is_busy(pid: int) -> bool:
+            with suppress(OSError):
+                return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] in "RD"
+            return False
+
+        def is_idle() -> bool:
+            self.read()
+            return not any(map(is_busy, members_of(self.program.child.pid)))
+
+        for _ in range(3):
+            time.sleep(0.01)
+            self.run.until(is_idle, "the programs were idle")
+
     def resize(self, rows: int, columns: int) -> None:
+        self.await_idleness()
+        self.set_size(rows, columns)
+
+    def set_size(self, rows: int, columns: int) -> None:
         fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
 
     def read(self) -> bytearray:

@@ -119,6 +119,7 @@ def less(run: Run) -> str:
         with text.open("a") as growing:
             growing.write("appended\n")
         terminal.expect("appended")
+        terminal.await_idleness()
         terminal.type(INTERRUPT, "(END)")
         return str(terminal.finish("q"))
 
@@ -143,7 +144,9 @@ def git(run: Run) -> str:
         terminal.type("GIT_EDITOR='vim --clean' git commit\n", "Please enter")
         terminal.type("iMore\x1b:wq\r", "1 file changed", PROMPT)
         terminal.type("git log -p\n", "more")
+        terminal.await_idleness()
         terminal.type(SUSPEND, "Stopped", PROMPT)
+        terminal.await_idleness()
         terminal.type("fg\n", "more")
         terminal.type("q", PROMPT)
         status = terminal.finish("exit 0\n")
