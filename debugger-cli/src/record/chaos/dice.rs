@@ -117,7 +117,7 @@ mod tests {
                 counts[Dice::new(seed, Duration::ZERO).rotated(&[2.0, 0.0, 1.0, 1.0]).unwrap()] +=
                     1;
             }
-            let is_near = |count: i32, wanted| (count - wanted).abs() <= 5;
+            let is_near = |count: i32, wanted: i32| (count - wanted).abs() <= 5;
             assert!(
                 counts.into_iter().zip([50, 0, 25, 25]).all(|(a, b)| is_near(a, b)),
                 "{counts:?}"

@@ -19,6 +19,9 @@ const BETWEEN_THREADS: u32 = SHARES | LEADS_THERE;
 /// By then, most bugs that need one pause have shown.
 const TRIES_PER_SITE: u64 = 4;
 
+/// Whether it applies to the program, how often it is chosen, and what it does.
+type Strategy = (bool, f64, fn(&mut Draft));
+
 struct Draft<'a> {
     knowledge: &'a mut Knowledge,
     dice: &'a mut Dice,
@@ -39,7 +42,7 @@ pub fn plan(knowledge: &mut Knowledge, dice: &mut Dice) -> Plan {
     let mut draft = Draft { knowledge, dice, ticks, has_threads, rules, aims: Vec::new() };
 
     let is_deep = u64::from(draft.knowledge.runs) > 10 + TRIES_PER_SITE * draft.own_sites(SHARES);
-    let strategies: [(bool, f64, fn(&mut Draft)); 5] = [
+    let strategies: [Strategy; 5] = [
         (has_sites || is_first, 8.0, |draft| draft.pauses()),
         (has_threads, 1.5, |draft| draft.priorities()),
         (has_threads && has_sites, if is_deep { 16.0 } else { 5.0 }, |draft| {

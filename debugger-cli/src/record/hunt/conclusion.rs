@@ -24,7 +24,7 @@ impl Hunt<'_> {
             }
             End::Interrupted { signal, hanging } => {
                 if let Some(run) = hanging {
-                    let (path, Run { number, seed, .. }) = (self.shelf.keep(&run, None)?, &run);
+                    let (path, Run { number, seed, .. }) = (self.shelf.keep(&run, None)?, &*run);
                     messages::note(format_args!(
                         "run {number}, with seed {seed}, had not ended; its trace is in {}",
                         path.display()

@@ -38,7 +38,7 @@ struct Busy {
 enum End {
     Exhausted,
     Caught(Box<(Run, Answer)>),
-    Interrupted { signal: i32, hanging: Option<Run> },
+    Interrupted { signal: i32, hanging: Option<Box<Run>> },
     Trouble(Trouble),
 }
 
@@ -92,7 +92,7 @@ impl Hunt<'_> {
                 self.start_run()?;
             }
             if let Some(signal) = self.signals.wait(REDRAW) {
-                let hanging = self.hanging().map(|index| self.busy.remove(index).run);
+                let hanging = self.hanging().map(|index| self.busy.remove(index).run.into());
                 return Ok(End::Interrupted { signal, hanging });
             }
             while let Some(index) = self.busy.iter().position(|busy| busy.job.has_ended()) {

@@ -59,11 +59,11 @@ fn input() -> io::Result<File> {
 
 pub fn warn_of_unread_input() {
     let mut waiting: libc::c_int = 0;
-    // SAFETY: it writes only `waiting`.
-    if input_is(libc::S_IFIFO)
-        && unsafe { libc::ioctl(0, libc::FIONREAD, &mut waiting) } == 0
-        && waiting > 0
-    {
+    if input_is(libc::S_IFIFO) {
+        // SAFETY: it writes only `waiting`.
+        unsafe { libc::ioctl(0, libc::FIONREAD, &mut waiting) };
+    }
+    if waiting > 0 {
         messages::warning(
             "the runs read nothing from the pipe on standard input; give them a file, as in `< FILE`",
         );
