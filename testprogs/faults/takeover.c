@@ -53,7 +53,7 @@ static void leave_children(void)
         }
 }
 
-/* Sends the argument as reports, and stays until the supervisor hangs up. */
+/* Sends the argument as reports. For any deed but `say`, it stays until the supervisor hangs up. */
 static void talk(void)
 {
     send(own_socket(), order.argument, order.length, MSG_NOSIGNAL);

@@ -194,11 +194,11 @@ fn every_trace_replays_to_its_cut() {
 #[test]
 fn a_process_that_is_killed_in_its_exec_is_not_called_unreadable() {
     let sandbox = Sandbox::new();
-    for stops in (0..40).step_by(4) {
+    for readings in 1..=3 {
         let _ = fs::remove_dir_all(sandbox.path("trace"));
         let (job, mut stepper) = Stepper::start(&mut sandbox.record_script("exec true"));
         stepper.run_to(Landmark::Birth, 2);
-        (0..stops).for_each(|_| drop(stepper.step()));
+        stepper.run_to(Landmark::Registers, readings);
         let process = recorded_processes(&job)[0];
         kill(process, Signal::SIGKILL).unwrap();
         wait_until("it has died", || fs::read_link(format!("/proc/{process}/exe")).is_err());

@@ -14,6 +14,8 @@ pub enum Landmark {
     Start,
     /// It hears of a fork, a new thread or an exec.
     Birth,
+    /// It has read a tracee's registers, and so knows it to be alive.
+    Registers,
     /// It hears that a thread or process has ended.
     Exit,
     /// It hears that the command has ended, and will close the trace.
@@ -53,6 +55,9 @@ impl Stepper {
             libc::SYS_mkdir if is_entry => vec![Landmark::Start],
             libc::SYS_ptrace if is_entry && call.rdi == u64::from(libc::PTRACE_GETEVENTMSG) => {
                 vec![Landmark::Birth]
+            }
+            libc::SYS_ptrace if !is_entry && call.rdi == u64::from(libc::PTRACE_GETREGS) => {
+                vec![Landmark::Registers]
             }
             libc::SYS_wait4 if call.rax as i64 > 0 => {
                 let status = ptrace::read(self.recorder, call.rsi as ptrace::AddressType).unwrap();

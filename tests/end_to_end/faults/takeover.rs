@@ -226,7 +226,7 @@ fn it_cannot_pass_off_another_process_as_its_child() {
     let intruder = Intruder::new();
     let target = bystander(&intruder.sandbox);
     let fork = Report::Fork { stamp: Stamp(0), space: intruder.original.spaces()[1].id };
-    intruder.forge("say", &encode(&[fork, Report::Forked(target.pid().as_raw())]));
+    intruder.forge("say-and-stay", &encode(&[fork, Report::Forked(target.pid().as_raw())]));
     let trace = Trace::open(&intruder.sandbox.path("trace")).unwrap();
     let error = retake_replayer::replay(&trace, &Options::default(), &mut Deaf).unwrap_err();
     target.signal(Signal::SIGTERM);
