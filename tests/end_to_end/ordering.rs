@@ -99,7 +99,7 @@ fn killing_a_process_that_runs_in_the_same_memory_gives_a_notice() {
 }
 
 #[test]
-fn threads_that_keep_making_calls_are_not_left_in_parallel() {
+fn threads_that_keep_making_calls_do_not_hand_over_at_each() {
     const CALLS: u64 = 400_000;
     const PROGRAM: &str = r#"
         #include "support.h"
@@ -110,7 +110,7 @@ fn threads_that_keep_making_calls_are_not_left_in_parallel() {
             return NULL;
         }
         int main(void) {
-            pthread_t threads[6];
+            pthread_t threads[8 * sysconf(_SC_NPROCESSORS_ONLN)];
             for (int i = 0; i < COUNT(threads); i++)
                 threads[i] = start_thread(call, NULL);
             for (int i = 0; i < COUNT(threads); i++)
@@ -120,8 +120,11 @@ fn threads_that_keep_making_calls_are_not_left_in_parallel() {
     sandbox.write("caller.c", PROGRAM);
     let mut compile = sandbox.command("gcc");
     compile.args(["caller.c", &format!("-DCALLS={CALLS}"), "-I"]).arg(testprogs()).run().exits(0);
-    sandbox.record(&["-o", "trace", "./a.out"]).run().exits(0);
-    // In parallel, the counter changes hands at nearly every call.
-    let [edges, _] = order(&sandbox);
-    assert!(edges < CALLS / 5, "{edges} edges");
+    for mode in ["auto", "parallel"] {
+        let _ = fs::remove_dir_all(sandbox.path("trace"));
+        let recorded = sandbox.record(&["--threads", mode, "-o", "trace", "./a.out"]).run();
+        sandbox.replay_trace().repeats(&recorded.exits(0));
+        let [edges, _] = order(&sandbox);
+        assert!(edges < CALLS / 5, "{edges} edges in {mode} mode");
+    }
 }

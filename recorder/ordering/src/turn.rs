@@ -124,7 +124,12 @@ impl<F: Futex> Turn<F> {
 
     #[inline]
     pub fn anyone_waits(&self) -> bool {
-        self.demand.load() > 1
+        self.waiters() > 0
+    }
+
+    #[inline]
+    pub fn waiters(&self) -> u32 {
+        self.demand.load().saturating_sub(1)
     }
 
     /// Whether the queue still refers to the seat of a task that is gone.

@@ -115,7 +115,11 @@ impl Task {
         } else {
             self.next_review()
         };
-        self.step_out();
+        let keeps_turn_until = self.stay_in_convoy();
+        let next_review = next_review.min(keeps_turn_until.unwrap_or(u64::MAX));
+        if keeps_turn_until.is_none() {
+            self.step_out();
+        }
         let (mailbox, random, beat, tenure_end) =
             (self.mailbox, &mut self.random, self.last_beat, self.tenure_end);
         let mut renew = |machine: &mut Machine| {
@@ -143,7 +147,13 @@ impl Task {
         if departure.needs_correction() {
             self.finish_instruction();
         }
-        self.step_in();
+        match keeps_turn_until {
+            None => self.step_in(),
+            // Edges that are logged from here on need the new position.
+            Some(_) => {
+                _ = order::with(|order| order.claim(Some(self.machine.position()), [].into_iter()))
+            }
+        }
         self.make_room();
         departure
     }

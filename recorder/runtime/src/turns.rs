@@ -21,6 +21,8 @@ const SHORT_SLICE: core::ops::Range<u64> = 10_000..200_000;
 /// So many slices of 256 end at the first chance. A task that blocks more often than a slice lasts
 /// would otherwise give way only then, and if it always holds some lock then, nobody else gets it.
 const EMPTY_SLICES: u8 = 24;
+/// How many waiters for each processor make a convoy.
+const CONVOY: u32 = 2;
 /// How often a waiter looks before it sleeps, in serial and in parallel mode, given two processors.
 const SPINS: [u32; 2] = [50, 1500];
 
@@ -71,6 +73,10 @@ impl Futex for Word {
 pub fn turn() -> &'static Turn<Word> {
     // SAFETY: the first task of the address space leaked one before anything else ran.
     unsafe { &*TURN.load(Relaxed) }
+}
+
+fn part_of(slice: core::ops::Range<u64>, fraction: u8) -> u64 {
+    slice.start + (slice.end - slice.start) * u64::from(fraction) / 256
 }
 
 pub fn tune_spinning(is_parallel: bool) {
@@ -129,6 +135,18 @@ impl Task {
         turn().pass();
     }
 
+    /// In parallel mode: until when the task keeps the turn while it runs, if it does. With more
+    /// waiters than could run, each of its misses and calls would wait for all of them to wake.
+    pub fn stay_in_convoy(&mut self) -> Option<u64> {
+        if turn().waiters() < CONVOY * shared().settings.processors || self.is_chaotic() {
+            return None;
+        }
+        let now = clock::monotonic();
+        let random = &mut self.random;
+        let (since, fraction) = *self.contested_since.get_or_insert_with(|| (now, random.u8(..)));
+        Some(since + part_of(SLICE, fraction)).filter(|end| now < *end)
+    }
+
     /// Takes the turn again after [`Task::step_out`].
     pub fn step_in(&mut self) {
         if turn().try_take(&self.mailbox.seat) {
@@ -182,8 +200,7 @@ impl Task {
         let random = &mut self.random;
         let (since, fraction) = *self.contested_since.get_or_insert_with(|| (now, random.u8(..)));
         let slice = if HURRIED.load(Relaxed) != 0 { SHORT_SLICE } else { SLICE };
-        let length = slice.start + (slice.end - slice.start) * u64::from(fraction) / 256;
-        if fraction < EMPTY_SLICES || now - since >= length {
+        if fraction < EMPTY_SLICES || now - since >= part_of(slice, fraction) {
             self.space().governor.note_contest(now - since);
             self.yield_turn();
         }
