@@ -78,6 +78,7 @@ programs!(pie, Pie, {
     memory_advice.c,
     output_routes.c,
     pi_mutex.c,
+    poll_for_sleeper.c,
     preempting_scheduler.c,
     processor_entropy.c,
     pseudo_terminal.c,

@@ -41,6 +41,11 @@ fn spinning() {
 }
 
 #[test]
+fn polling_by_calls() {
+    survives("poll_for_sleeper.c");
+}
+
+#[test]
 fn interrupted_calls() {
     survives("eintr_restart.c");
 }

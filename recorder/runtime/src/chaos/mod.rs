@@ -57,6 +57,8 @@ pub struct Actor {
     creator: TaskId,
     /// The task's clock, when the scheduler last heard of it.
     counted_ticks: u64,
+    /// And at its latest poll.
+    polled_at: u64,
     /// What the task will be if it gives up the turn within the current system call.
     leaving: Option<State>,
     /// The probe here has been dealt with.
@@ -149,6 +151,7 @@ impl Task {
 
     #[cold]
     pub fn poll_chaotically(&mut self) {
+        self.actor().polled_at = self.machine.position().tick;
         if self.keeps_others_waiting() && self.stage().scheduler.is_strict {
             // They are back from the kernel, and will only say so.
             self.yield_turn();
@@ -256,6 +259,8 @@ impl Task {
         gate::note_progress();
         let (aimed, scheduler) = (self.next_aimed_tick(), &self.stage().scheduler);
         let ticks = scheduler.next_event().min(aimed).saturating_sub(scheduler.now());
-        self.machine.poll_within(ticks.clamp(1, POLL_INTERVAL));
+        // A task that keeps making calls comes here each time, and must still let others in.
+        let unpolled = self.machine.position().tick - self.actor().polled_at;
+        self.machine.poll_within(ticks.min(POLL_INTERVAL.saturating_sub(unpolled)).max(1));
     }
 }
