@@ -13,6 +13,7 @@ use retake_trace_format::chaos::Rules;
 
 /// A hand-over takes as long as tens of thousands of ticks, so turns grow with the run, up to this.
 const LONGEST_FAIR_TURN: u64 = 500_000;
+const SHORTEST_TURN: u64 = 1000;
 const TURNS_PER_RUN: u64 = 32;
 /// In nanoseconds, for a task that is sure to come back. Only a busy machine needs so long.
 pub const LONG_PATIENCE: u64 = 20_000_000;
@@ -245,9 +246,13 @@ impl Scheduler {
 
     fn turn_length(&mut self, index: usize) -> u64 {
         if self.is_ranked() {
-            return self.rules.longest_turn.max(1);
+            return self.rules.longest_turn.max(SHORTEST_TURN);
         }
-        let usual = self.rules.first_turn.max(self.now / TURNS_PER_RUN).clamp(2, LONGEST_FAIR_TURN);
+        let usual = self
+            .rules
+            .first_turn
+            .max(self.now / TURNS_PER_RUN)
+            .clamp(SHORTEST_TURN, LONGEST_FAIR_TURN);
         // Unlike a remainder, this changes little when the start-up takes a few ticks more.
         usual / 2 + ((self.entries[index].random.u64(..1 << 32) * usual) >> 32)
     }

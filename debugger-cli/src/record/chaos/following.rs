@@ -12,6 +12,7 @@ use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 
 const MAX_LISTED: usize = 12;
 
@@ -100,6 +101,11 @@ impl Following {
             here.flat_map(|(aim, offsets, _)| offsets.iter().map(|it| (*it, *aim))).collect()
         });
         Plan { budget: dice.budget, rules, aims, locate, survey_quota: 0, impromptu: None }
+    }
+
+    /// That of the trace's run.
+    pub fn delay(&self) -> Duration {
+        Duration::from_nanos(self.stored.delay)
     }
 
     pub fn located(&self) -> Vec<Located> {

@@ -17,6 +17,7 @@ use std::path::Path;
 use std::time::Duration;
 
 const BUDGET_WITHOUT_TIMEOUT: Duration = Duration::from_millis(200);
+const DELAY_PER_RUN_TIME: u32 = 3;
 
 pub struct Chaos {
     budget: Duration,
@@ -34,7 +35,10 @@ impl Chaos {
     }
 
     pub fn plan(&mut self, seed: u64) -> Plan {
-        let mut dice = Dice::new(seed, self.budget);
+        // A generous time-out must not make a quick program's hunt slow.
+        let usual = self.following.as_ref().map_or(self.knowledge.run_time(), Following::delay);
+        let useful = usual.saturating_mul(DELAY_PER_RUN_TIME).max(BUDGET_WITHOUT_TIMEOUT);
+        let mut dice = Dice::new(seed, self.budget.min(useful));
         match &mut self.following {
             Some(following) => following.plan(&mut dice),
             None => strategies::plan(&mut self.knowledge, &mut dice),
