@@ -19,6 +19,8 @@ MODULES = """
     socket socketserver ssl httpservers ftplib logging
 """.split()
 QUICK = {"mmap", "epoll"}
+# On a kernel without UDP-Lite these fail natively, with a number of errors that varies.
+IGNORED = "*UDPLITE*"
 
 # Which tests failed, how many ran, and how many were skipped. Some fail natively on some kernels.
 OUTCOME = re.compile(r"^(?:(?:FAIL|ERROR): .*|Ran \d+ tests?|(?:OK|FAILED)(?: \(.*\))?$)", re.MULTILINE)
@@ -26,7 +28,7 @@ OUTCOME = re.compile(r"^(?:(?:FAIL|ERROR): .*|Ran \d+ tests?|(?:OK|FAILED)(?: \(
 
 def driver(module: str) -> Callable[[Run], str]:
     def drive(run: Run) -> str:
-        program = run.start([PYTHON, "-m", "test", "--verbose", f"test_{module}"])
+        program = run.start([PYTHON, "-m", "test", "--verbose", "--ignore", IGNORED, f"test_{module}"])
         status = program.wait()
         outcome = OUTCOME.findall(program.output())
         require(outcome, f"it ran no test, and ended with {status}")
