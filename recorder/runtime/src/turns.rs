@@ -138,10 +138,15 @@ impl Task {
     /// In parallel mode: until when the task keeps the turn while it runs, if it does. With more
     /// waiters than could run, each of its misses and calls would wait for all of them to wake.
     pub fn stay_in_convoy(&mut self) -> Option<u64> {
-        if turn().waiters() < CONVOY * shared().settings.processors || self.is_chaotic() {
+        let (waiters, processors) = (turn().waiters(), shared().settings.processors);
+        if waiters < processors.max(CONVOY) || self.is_chaotic() {
             return None;
         }
         let now = clock::monotonic();
+        // A task that has just taken a unit from another may be in a race, which this would hide.
+        if now < self.tenure_end && waiters < CONVOY * processors {
+            return None;
+        }
         let random = &mut self.random;
         let (since, fraction) = *self.contested_since.get_or_insert_with(|| (now, random.u8(..)));
         Some(since + part_of(SLICE, fraction)).filter(|end| now < *end)
