@@ -46,11 +46,11 @@ def unpack(crate: Path, shell: Shell) -> None:
         (shutil.copytree if path.is_dir() else shutil.copy)(path, shell.folder / path.name)
 
 
-def build_binary(name: str, crate: str, profile: str) -> Callable[[Shell], None]:
+def build_example(name: str, crate: str, profile: str) -> Callable[[Shell], None]:
     def build(shell: Shell) -> None:
         set_up(shell)
         unpack(SOURCES / "crate", shell)
-        shell.call("cargo", "build", "--bin", name, "--features", crate, "--profile", profile)
+        shell.call("cargo", "build", "--example", name, "--features", crate, "--profile", profile)
 
     return build
 
@@ -77,7 +77,7 @@ def cargo_test(crate: str, *arguments: str) -> Callable[[Run], str]:
 def tokio(run: Run) -> str:
     port = free_port()
     run.write("page", "page\n" * 1000)
-    server = run.start([run.built / "target/debug/server", f"{HOST}:{port}"])
+    server = run.start([run.built / "target/debug/examples/server", f"{HOST}:{port}"])
     await_listener(run, port)
     load_with_requests(run, port, "/page")
     answer = fetch(port, "/child").decode()
@@ -96,6 +96,11 @@ CASES = [
         build=set_up,
         version=RUSTC,
     ),
-    Case("tokio", tokio, [WRK], build_binary("server", "tokio", "dev"), RUSTC),
-    Case("rayon", batch("{built}/target/release/job"), [], build_binary("job", "rayon", "release"), RUSTC),
+    Case("tokio", tokio, [WRK], build_example("server", "tokio", "dev"), RUSTC),
+    Case(
+        "rayon",
+        batch("{built}/target/release/examples/job"),
+        build=build_example("job", "rayon", "release"),
+        version=RUSTC,
+    ),
 ]
