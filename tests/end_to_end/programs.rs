@@ -156,6 +156,7 @@ programs!(pie, Pie, {
     vector_state.c,
     vfork_spawn.c,
     vfork_threaded.c,
+    yielding_pairs.c,
 });
 
 programs!(static_linking, Static, {

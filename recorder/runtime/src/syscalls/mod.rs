@@ -182,11 +182,7 @@ impl Task {
             Custom::Sigpending => self.emulate(invocation, Self::sigpending),
             Custom::Sigaltstack => self.emulate(invocation, Self::sigaltstack),
             Custom::Sigreturn => self.sigreturn(invocation),
-            Custom::SchedYield if self.keeps_others_waiting() => {
-                self.complete(invocation, 0);
-                self.yield_turn();
-            }
-            Custom::SchedYield => _ = self.forward(invocation),
+            Custom::SchedYield => self.give_way(invocation),
             Custom::Clock => self.clock(invocation),
             Custom::Close => self.close(invocation),
             Custom::Dup => self.dup(invocation),

@@ -1,6 +1,7 @@
 //! Calls that act on the other tasks of the address space.
 
 use super::{Invocation, for_guest};
+use crate::order;
 use crate::task::Task;
 use retake_runtime::sys;
 
@@ -20,6 +21,22 @@ impl Task {
             self.release();
             for_guest(libc::SYS_nanosleep, [sys::input(&WAKE_TIME), 0, 0, 0, 0, 0]);
             self.acquire(true);
+        }
+    }
+
+    /// A thread that yields is waiting for another, which may need the turn or its memory.
+    pub fn give_way(&mut self, invocation: &Invocation) {
+        if self.keeps_others_waiting() {
+            self.complete(invocation, 0);
+            self.yield_turn();
+        } else if order::with(|order| order.is_parallel()) {
+            self.complete(invocation, 0);
+            self.tenure_end = 0;
+            self.release();
+            for_guest(libc::SYS_sched_yield, [0; 6]);
+            self.acquire(false);
+        } else {
+            self.forward(invocation);
         }
     }
 
