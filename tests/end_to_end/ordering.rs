@@ -128,3 +128,28 @@ fn threads_that_keep_making_calls_do_not_hand_over_at_each() {
         assert!(edges < CALLS / 5, "{edges} edges in {mode} mode");
     }
 }
+
+#[test]
+fn heavy_contention_in_forced_parallel_mode_gets_a_notice() {
+    const PROGRAM: &str = "#include <pthread.h>
+        static volatile char pages[1000][4096];
+        static void *touch(void *unused) {
+            for (int i = 0; i < 1000; i++) pages[i][0]++;
+            return unused;
+        }
+        static void *idle(void *unused) { return (void *)(long)pause(); }
+        int main(void) {
+            pthread_t thread;
+            pthread_create(&thread, 0, idle, 0);
+            for (int round = 0; round < 60; round++) {
+                pthread_create(&thread, 0, touch, 0);
+                pthread_join(thread, 0);
+                touch(0);
+            }
+        }";
+    let sandbox = Sandbox::new();
+    sandbox.write("contend.c", PROGRAM);
+    sandbox.shell("gcc -pthread -include unistd.h contend.c -o contend");
+    sandbox.shell("record --threads parallel -o trace ./contend").mentions("try the default");
+    assert_eq!(sandbox.shell("record -o other ./contend").stderr, "");
+}

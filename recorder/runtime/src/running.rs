@@ -19,6 +19,8 @@ const TENURE: core::ops::Range<u64> = 20_000..400_000;
 /// a unit would otherwise make everything up to the next poll atomic.
 const PAUSE_ODDS: u32 = 4;
 const ACCESSES_TO_PAUSE: core::ops::Range<u64> = 2..10;
+/// So many takings by one task have cost it seconds.
+const MANY_CONTESTS: u64 = 50_000;
 /// How often checked code stops for the scheduler of a chaotic run, in nanoseconds.
 const CHAOTIC_REVIEW: u64 = 100_000;
 
@@ -183,6 +185,7 @@ impl Task {
         was_contested |= order::with(|order| order.claim(None, ranges));
         if was_contested {
             self.tenure_end = clock::monotonic() + self.random.u64(TENURE);
+            self.count_contest();
         }
         let must_step = self.must_step(&accesses);
         self.has_missed = !must_step || (was_contested && !accesses.is_irregular);
@@ -192,6 +195,16 @@ impl Task {
         let stop = must_step.then(|| self.step_with_mirrors(&accesses)).flatten();
         self.space().accesses = Some(accesses);
         stop
+    }
+
+    /// The governor would have gone serial, so a user who has overruled it is told.
+    fn count_contest(&mut self) {
+        self.contests += 1;
+        if self.contests == MANY_CONTESTS && shared().settings.threads == Threads::Parallel {
+            self.notice("contention", format_args!(
+                "its threads keep taking memory from each other, which is slow with --threads parallel; try the default"
+            ));
+        }
     }
 
     /// Runs the next instruction, or at most `iterations` of it, with no check.

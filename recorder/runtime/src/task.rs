@@ -55,6 +55,8 @@ pub struct Task {
     pub has_missed: bool,
     /// Until this time it keeps what others want.
     pub tenure_end: u64,
+    /// How often it has taken a unit from another.
+    pub contests: u64,
     /// An instruction that has run, and whose result is still to be logged.
     pub finished: Option<Special>,
     /// When this turn first kept another task waiting, and how much of a slice it gets, of 256.
@@ -97,6 +99,7 @@ impl Task {
             handle: None,
             has_missed: false,
             tenure_end: 0,
+            contests: 0,
             finished: None,
             contested_since: None,
             last_beat: shared().beat.load(Ordering::Relaxed),
