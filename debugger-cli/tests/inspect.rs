@@ -118,6 +118,7 @@ fn info_keeps_its_json_fields() {
         ],
         "files": [{"path": "/bin/sh", "offset": 0, "bytes": 4, "blake3": null}],
         "attachments": [],
+        "chaos": null,
         "notices": [{"kind": "unknown-syscall", "pid": 11, "message": "bell\x07"}],
     });
     assert_eq!(info, expected);

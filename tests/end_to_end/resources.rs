@@ -33,7 +33,7 @@ fn a_program_outlives_a_trace_that_has_no_more_room() {
 #[test]
 fn record_names_a_hard_limit_on_memory() {
     let sandbox = Sandbox::new();
-    for limit in ["-v 20000", "-v 4000000", "-d 20000", "-d 300000"] {
+    for limit in ["-v 32000", "-v 4000000", "-d 20000", "-d 300000"] {
         let remedy = format!("ulimit {}", &limit[..2]);
         under(&sandbox, limit, "record --strict echo ran").exits(125).prints("").mentions(&remedy);
     }
@@ -43,7 +43,7 @@ fn record_names_a_hard_limit_on_memory() {
 fn replay_names_a_hard_limit() {
     let sandbox = Sandbox::new();
     sandbox.record_script("echo $$ | cat").run().exits(0);
-    for limit in ["-v 20000", "-v 200000", "-v 300000", "-d 8000", "-d 200000", "-f 4"] {
+    for limit in ["-v 32000", "-v 200000", "-v 300000", "-d 8000", "-d 200000", "-f 4"] {
         let remedy = format!("ulimit {}", &limit[..2]);
         under(&sandbox, limit, "replay run ./trace").exits(5).mentions(&remedy);
     }
