@@ -288,7 +288,8 @@ impl Replay {
 
         self.setup = receive_setup(&mut self.channel);
         (self.current, self.events) = (self.setup.first_task, 0);
-        self.parked.clear();
+        // Freeing them would copy a page for each, and every vfork child that called exec is one.
+        core::mem::forget(core::mem::take(&mut self.parked));
         if self.setup.is_debugged {
             self.begin_session();
         }
