@@ -77,6 +77,9 @@ fn endless_pauses_end_when_the_budget_is_spent() {
         record(&sandbox, &format!("--chaos-from trace {limit} -o late ./fixed")).exits(0);
         let info = json(&sandbox.replay(&["info", "--json", "./late"]).run().exits(0));
         assert!(info["chaos"]["delay_seconds"].as_f64().unwrap() > 0.9 * budget, "{info}");
+        // In a run that passes every thread goes on, so its pause is a moment.
+        let moment = info["chaos"]["perturbations"][0]["moment"].as_str().unwrap();
+        sandbox.replay(&["./late", "--at", moment, "--batch", "-ex", "when"]).run().exits(0);
         sandbox.shell("replay rm ./late");
     }
 }
