@@ -3,15 +3,17 @@
 use crate::code_cache::{self, BlockId, CodeCache};
 use crate::machine::Machine;
 use crate::memory;
-use crate::regions::{Region, Regions};
+use crate::modules::{Library, Module};
+use crate::regions::{FileView, Region, Regions};
 use crate::runner::{Departure, Runner};
-use alloc::collections::BTreeSet;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use retake_trace_format::cpu::Feature;
+use retake_trace_format::record::Mapping;
 use retake_trace_format::{Protection, Range};
 use retake_translator::detours::Detours;
 use retake_translator::probes::{CodeProbe, Probes};
-use retake_translator::{Entry, ExitKind, Flavour, MAX_GUEST_BYTES, Policy, Request};
+use retake_translator::{Entry, ExitKind, Flavour, Host, MAX_GUEST_BYTES, Policy, Request, TABLES};
 
 /// Why guest code stopped. The machine stands before the instruction concerned, unless noted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,11 +46,14 @@ pub struct Unfetchable {
 
 /// One address space's code cache and memory map.
 pub struct Engine {
-    cache: CodeCache,
-    regions: Regions,
-    policy: Policy,
-    probes: Probes,
-    detours: Detours,
+    pub(crate) cache: CodeCache,
+    pub(crate) regions: Regions,
+    pub(crate) policy: Policy,
+    pub(crate) probes: Probes,
+    pub(crate) detours: Detours,
+    /// By the table of their flavour, and their start.
+    pub(crate) modules: [BTreeMap<u64, Module>; TABLES],
+    pub(crate) library: Option<Library>,
 }
 
 impl Engine {
@@ -66,7 +71,29 @@ impl Engine {
             policy,
             probes: Probes::default(),
             detours: Detours::default(),
+            modules: Default::default(),
+            library: None,
         }
+    }
+
+    /// What an engine at `base` would make its code for, on this machine.
+    pub fn host_at(base: u64) -> Host {
+        code_cache::host(base)
+    }
+
+    pub fn host(&self) -> Host {
+        self.cache.host
+    }
+
+    /// Makes code as for a processor of the other kind, or of this one.
+    pub fn set_quick_loop(&mut self, is_quick: bool) {
+        self.cache.host.has_quick_loop = is_quick;
+        self.cache.clear();
+    }
+
+    /// It serves the modules that have not run yet.
+    pub fn set_library(&mut self, library: Library) {
+        self.library = Some(library);
     }
 
     pub fn policy(&self) -> Policy {
@@ -132,16 +159,37 @@ impl Engine {
 
     /// Notes that the bytes of `range` changed behind the guest's back.
     pub fn invalidate(&mut self, range: Range) {
+        self.forget(range);
+        loop {
+            let touched = self.regions.within(range).find(|(_, region)| region.pristine.is_some());
+            let Some((whole, _)) = touched.and_then(|(part, _)| self.regions.at(part.start)) else {
+                return;
+            };
+            self.update(whole, |region| region.pristine = None);
+        }
+    }
+
+    fn forget(&mut self, range: Range) {
+        (0..TABLES).for_each(|table| self.drop_modules(range, table));
         self.cache.invalidate(range);
     }
 
     pub fn map(&mut self, range: Range, region: Region) {
         self.unmap(range);
-        self.regions.insert(range, region);
+        self.regions.insert(range, Region { pristine: None, ..region });
+    }
+
+    /// The same for memory that holds just what the log says of it.
+    pub fn map_as_logged(&mut self, range: Range, mapping: &Mapping, file: Option<FileView>) {
+        let is_code = mapping.protection.executable() && !mapping.protection.writable();
+        let snapshot = mapping.file.filter(|_| is_code && !mapping.shared);
+        let pristine = snapshot.map(|file| (file.id, range.start.wrapping_sub(file.offset)));
+        self.unmap(range);
+        self.regions.insert(range, Region { pristine, ..Region::new(mapping, file) });
     }
 
     pub fn unmap(&mut self, range: Range) {
-        self.cache.invalidate(range);
+        self.forget(range);
         self.regions.remove(range);
     }
 
@@ -154,10 +202,11 @@ impl Engine {
 
     pub fn update(&mut self, range: Range, change: impl Fn(&mut Region)) {
         for (part, mut region) in self.regions.remove(range) {
-            let before = region.protection;
+            let before = (region.protection, region.pristine);
             change(&mut region);
-            if region.protection != before {
-                self.cache.invalidate(part);
+            if (region.protection, region.pristine) != before {
+                region.pristine = None;
+                self.forget(part);
             }
             self.regions.insert(part, region);
         }
@@ -165,10 +214,11 @@ impl Engine {
 
     pub fn relocate(&mut self, range: Range, to: u64) {
         let distance = to.wrapping_sub(range.start);
-        self.cache.invalidate(range);
+        self.forget(range);
         let parts = self.regions.remove(range);
         self.unmap(Range::new(to, range.length));
         for (part, mut region) in parts {
+            region.pristine = None;
             if let Some(view) = &mut region.file {
                 view.origin = view.origin.wrapping_add(distance);
             }
@@ -224,7 +274,7 @@ impl Engine {
             Err(stop) => return Some(stop),
         };
         match departure.exit.map(|exit| exit.kind) {
-            Some(ExitKind::Branch | ExitKind::TickingBranch | ExitKind::IndirectBranch) => {
+            Some(ExitKind::Branch | ExitKind::IndirectBranch) => {
                 departure.ran_out.then_some(Stop::Poll)
             }
             _ => Some(self.follow(departure, machine, flavour).err().unwrap_or(Stop::Miss)),
@@ -249,7 +299,8 @@ impl Engine {
         Ok(self.runner(block))
     }
 
-    fn runner(&self, block: BlockId) -> Runner {
+    #[inline]
+    fn runner(&mut self, block: BlockId) -> Runner {
         Runner { cache: self.cache.published, address: self.cache.body(block) }
     }
 
@@ -259,13 +310,12 @@ impl Engine {
     pub fn follow(
         &mut self,
         departure: Departure,
-        machine: &Machine,
+        machine: &mut Machine,
         flavour: Flavour,
     ) -> Result<Runner, Stop> {
         let (exit, pc) = (departure.exit.ok_or(Stop::Fault)?, machine.registers().pc);
         let (entry, flavour) = match exit.kind {
-            ExitKind::Branch => (Entry::Plain, exit.flavour),
-            ExitKind::TickingBranch => (Entry::Ticking, exit.flavour),
+            ExitKind::Branch => (exit.entry, exit.flavour),
             ExitKind::IndirectBranch if flavour.table().is_some() => {
                 (Entry::Indirect, flavour.after_tick())
             }
@@ -275,7 +325,13 @@ impl Engine {
                 (Entry::Plain, flavour)
             }
             ExitKind::Probe => return Err(Stop::Probe),
-            ExitKind::Poll | ExitKind::Repeating => return Err(Stop::Poll),
+            ExitKind::Poll | ExitKind::Repeating => {
+                let ticks = machine.take_ticks_run();
+                if exit.kind == ExitKind::Poll && !exit.is_bundled {
+                    self.warm(pc, flavour.after_tick(), ticks);
+                }
+                return Err(Stop::Poll);
+            }
             ExitKind::Syscall => return Err(Stop::Syscall),
             ExitKind::Special => return Err(Stop::Special),
             ExitKind::After => return Err(Stop::After),
@@ -286,7 +342,7 @@ impl Engine {
             ExitKind::Miss => return Err(Stop::Miss),
         };
         let target = self.block(pc, entry, flavour);
-        if let (Ok(target), ExitKind::Branch | ExitKind::TickingBranch) = (target, exit.kind)
+        if let (Ok(target), ExitKind::Branch) = (target, exit.kind)
             && departure.generation == self.cache.published.generation()
         {
             self.cache.link(exit, target);
@@ -315,6 +371,9 @@ impl Engine {
     ) -> Result<BlockId, Unfetchable> {
         if self.cache.is_full() {
             self.cache.clear();
+        }
+        if let Some(block) = self.bundled(pc, entry, flavour) {
+            return Ok(block);
         }
         let (end, guarded) = self.executable_from(pc);
         let mut code = [0; MAX_GUEST_BYTES];

@@ -18,6 +18,7 @@ pub mod layout;
 mod machine;
 pub mod memory;
 mod memory_digest;
+mod modules;
 pub mod regions;
 mod runner;
 pub mod signals;
@@ -27,7 +28,8 @@ pub mod vectors;
 pub use engine::{Engine, Stop, Unfetchable};
 pub use machine::Machine;
 pub use memory_digest::Coverage;
+pub use modules::{Library, Shelf};
 pub use retake_translator::{
-    Flavour, MAX_GUEST_BYTES, Policy, access, context, detours, probes, special,
+    Flavour, Host, MAX_GUEST_BYTES, Policy, access, bundle, context, detours, probes, special,
 };
 pub use runner::{Departure, Runner};

@@ -1,12 +1,12 @@
 //! One guest thread's registers and clock, and the way into and out of generated code.
 
 use crate::sys;
-use core::arch::{asm, naked_asm};
+use core::arch::asm;
 use core::mem::offset_of;
 use retake_trace_format::{Position, Registers, digest};
 use retake_translator::context::{BRANCH_COUNTERS, COUNTERS, Context, REP_COUNTER, counter_for};
 
-/// The exit number with which a signal handler leaves code that faulted.
+/// The address of a record with which a signal handler leaves code that faulted.
 pub(crate) const FAULT_EXIT: u64 = u64::MAX;
 
 const NO_COUNTDOWN: u64 = 1 << 62;
@@ -18,6 +18,9 @@ pub struct Machine {
     this: *mut Machine,
     /// The clock is this, less what is left in the counters.
     horizon: u64,
+    /// What the counters held together when they were last set.
+    granted: u64,
+    ticks_run: u64,
     /// The host address of the latest fault in generated code.
     pub(crate) faulted_at: u64,
     pub(crate) is_repeating: bool,
@@ -25,7 +28,7 @@ pub struct Machine {
 
 impl Default for Machine {
     fn default() -> Self {
-        let mut context = Context { leave: leave as *const () as u64, ..Context::default() };
+        let mut context = Context::default();
         context.counters = [1; COUNTERS];
         context.accesses_left = NO_COUNTDOWN;
         context.registers.flags = Registers::INITIAL_FLAGS;
@@ -33,6 +36,8 @@ impl Default for Machine {
             context,
             this: core::ptr::null_mut(),
             horizon: COUNTERS as u64,
+            granted: COUNTERS as u64,
+            ticks_run: 0,
             faulted_at: 0,
             is_repeating: false,
         }
@@ -79,14 +84,17 @@ impl Machine {
         self.is_repeating
     }
 
+    #[inline]
     pub fn digest(&self) -> u32 {
         digest::registers(self.registers())
     }
 
+    #[inline]
     fn budget(&self) -> u64 {
         self.context.counters.iter().fold(0, |sum, counter| sum.wrapping_add(*counter))
     }
 
+    #[inline]
     pub fn position(&self) -> Position {
         Position { tick: self.horizon.wrapping_sub(self.budget()), pc: self.registers().pc }
     }
@@ -111,8 +119,10 @@ impl Machine {
     /// This, or [`Machine::poll_within`], must follow each poll.
     pub fn set_budget(&mut self, branches: u64, iterations: u64) {
         let now = self.position().tick;
+        self.ticks_run = self.ticks_run.saturating_add(self.granted.saturating_sub(self.budget()));
         self.context.counters[..BRANCH_COUNTERS].fill(branches.max(1));
         self.context.counters[REP_COUNTER] = iterations.max(1);
+        self.granted = self.budget();
         self.set_clock(now);
     }
 
@@ -138,67 +148,68 @@ impl Machine {
         self.context.redirection = distance;
     }
 
-    /// Runs generated code from `address`, and returns the number of the exit that it took.
+    /// How many ticks generated code has run since this was last asked, up to the latest poll.
+    pub(crate) fn take_ticks_run(&mut self) -> u64 {
+        core::mem::take(&mut self.ticks_run)
+    }
+
+    /// Runs generated code from `address`, and returns what r11 and r10 held when it left.
+    ///
+    /// It jumps both ways, since a call or a return would upset the prediction of the guest's
+    /// returns. It pushes nothing on the guest's stack, whose red zone is in use.
     ///
     /// # Safety
-    /// This is the installed machine, and `address` an entry that needs no spilled register.
-    #[inline]
-    pub(crate) unsafe fn run_from(&mut self, address: u64) -> u64 {
+    /// This is the installed machine, and `address` an entry that expects only the guest's registers.
+    #[inline(always)]
+    pub(crate) unsafe fn run_from(&mut self, address: u64) -> (u64, u64) {
         self.context.resume = address;
-        // SAFETY: generated code ends in `leave`, which returns from this call as the ABI asks.
-        unsafe { enter(self) };
-        self.context.exit
+        let (exit, moved);
+        // SAFETY: generated code ends by jumping to `leave`, with the direction flag cleared here.
+        unsafe {
+            asm!(
+                "push rbx; push rbp",
+                "lea rax, [rip + 2f]; mov [rdi + {leave}], rax",
+                "mov [rdi + {host_stack}], rsp",
+                ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
+                "movaps xmm\\n, [rdi + {xmm} + 16 * \\n]",
+                ".endr",
+                "push [rdi + {flags}]; popfq",
+                "mov rax, [rdi + {gpr}]; mov rcx, [rdi + {gpr} + 8]; mov rdx, [rdi + {gpr} + 16]",
+                "mov rbx, [rdi + {gpr} + 24]; mov rsp, [rdi + {gpr} + 32]",
+                "mov rbp, [rdi + {gpr} + 40]; mov rsi, [rdi + {gpr} + 48]",
+                ".irp n, 8,9,10,11,12,13,14,15",
+                "mov r\\n, [rdi + {gpr} + 8 * \\n]",
+                ".endr",
+                "mov rdi, [rdi + {gpr} + 56]",
+                "jmp qword ptr gs:[{resume}]",
+
+                "2: mov gs:[{gpr} + 56], rdi",
+                "mov rdi, gs:[{this}]",
+                "mov [rdi + {gpr}], rax; mov [rdi + {gpr} + 8], rcx; mov [rdi + {gpr} + 16], rdx",
+                "mov [rdi + {gpr} + 24], rbx; mov [rdi + {gpr} + 32], rsp",
+                "mov [rdi + {gpr} + 40], rbp; mov [rdi + {gpr} + 48], rsi",
+                ".irp n, 8,9,12,13,14,15",
+                "mov [rdi + {gpr} + 8 * \\n], r\\n",
+                ".endr",
+                "mov rsp, [rdi + {host_stack}]",
+                "pushfq; pop qword ptr [rdi + {flags}]; cld",
+                ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
+                "movaps [rdi + {xmm} + 16 * \\n], xmm\\n",
+                ".endr",
+                "pop rbp; pop rbx",
+                this = const offset_of!(Machine, this),
+                leave = const offset_of!(Context, leave),
+                host_stack = const offset_of!(Context, host_stack),
+                xmm = const offset_of!(Context, xmm),
+                flags = const offset_of!(Context, registers.flags),
+                gpr = const offset_of!(Context, registers.gpr),
+                resume = const offset_of!(Context, resume),
+                in("rdi") core::ptr::from_mut(self),
+                lateout("r11") exit, lateout("r10") moved,
+                lateout("r12") _, lateout("r13") _, lateout("r14") _, lateout("r15") _,
+                clobber_abi("C"),
+            );
+        }
+        (exit, moved)
     }
-}
-
-#[unsafe(naked)]
-unsafe extern "C" fn enter(machine: *mut Machine) {
-    naked_asm!(
-        "push rbx; push rbp; push r12; push r13; push r14; push r15",
-        "mov [rdi + {host_stack}], rsp",
-        ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
-        "movaps xmm\\n, [rdi + {xmm} + 16 * \\n]",
-        ".endr",
-        "push [rdi + {flags}]; popfq",
-        "mov rax, [rdi + {gpr}]; mov rcx, [rdi + {gpr} + 8]; mov rdx, [rdi + {gpr} + 16]",
-        "mov rbx, [rdi + {gpr} + 24]; mov rsp, [rdi + {gpr} + 32]; mov rbp, [rdi + {gpr} + 40]",
-        "mov rsi, [rdi + {gpr} + 48]",
-        ".irp n, 8,9,10,11,12,13,14,15",
-        "mov r\\n, [rdi + {gpr} + 8 * \\n]",
-        ".endr",
-        "mov rdi, [rdi + {gpr} + 56]",
-        "jmp qword ptr gs:[{resume}]",
-        host_stack = const offset_of!(Context, host_stack),
-        xmm = const offset_of!(Context, xmm),
-        flags = const offset_of!(Context, registers.flags),
-        gpr = const offset_of!(Context, registers.gpr),
-        resume = const offset_of!(Context, resume),
-    )
-}
-
-/// Pushes nothing on the guest's stack, whose red zone is in use.
-#[unsafe(naked)]
-unsafe extern "C" fn leave() {
-    naked_asm!(
-        "mov gs:[{gpr} + 56], rdi",
-        "mov rdi, gs:[{this}]",
-        "mov [rdi + {gpr}], rax; mov [rdi + {gpr} + 8], rcx; mov [rdi + {gpr} + 16], rdx",
-        "mov [rdi + {gpr} + 24], rbx; mov [rdi + {gpr} + 32], rsp; mov [rdi + {gpr} + 40], rbp",
-        "mov [rdi + {gpr} + 48], rsi",
-        ".irp n, 8,9,10,11,12,13,14,15",
-        "mov [rdi + {gpr} + 8 * \\n], r\\n",
-        ".endr",
-        "mov rsp, [rdi + {host_stack}]",
-        "pushfq; pop qword ptr [rdi + {flags}]; cld",
-        ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
-        "movaps [rdi + {xmm} + 16 * \\n], xmm\\n",
-        ".endr",
-        "pop r15; pop r14; pop r13; pop r12; pop rbp; pop rbx",
-        "ret",
-        this = const offset_of!(Machine, this),
-        host_stack = const offset_of!(Context, host_stack),
-        xmm = const offset_of!(Context, xmm),
-        flags = const offset_of!(Context, registers.flags),
-        gpr = const offset_of!(Context, registers.gpr),
-    )
 }

@@ -3,7 +3,7 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use retake_trace_format::record::Mapping;
-use retake_trace_format::{Protection, Range};
+use retake_trace_format::{FileId, Protection, Range};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Region {
@@ -13,6 +13,8 @@ pub struct Region {
     /// The guest may have changed it at some time.
     pub was_writable: bool,
     pub file: Option<FileView>,
+    /// It is executable, and cannot differ from this snapshot, which would begin at this address.
+    pub pristine: Option<(FileId, u64)>,
     /// `MADV_DONTFORK`.
     pub dropped_on_fork: bool,
     /// `MADV_WIPEONFORK`.
@@ -37,6 +39,7 @@ impl Region {
             grows_down: mapping.grows_down,
             was_writable: mapping.protection.writable(),
             file,
+            pristine: None,
             dropped_on_fork: false,
             wiped_on_fork: false,
         }

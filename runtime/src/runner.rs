@@ -4,7 +4,7 @@ use crate::code_cache::Published;
 use crate::machine::{FAULT_EXIT, Machine};
 use retake_trace_format::Gpr;
 use retake_translator::context::REP_COUNTER;
-use retake_translator::{Exit, ExitKind, Flavour, Repair};
+use retake_translator::{Entry, Exit, ExitKind, Flavour, Repair};
 
 /// An entry into generated code. It is good until the cache is emptied.
 #[derive(Clone, Copy)]
@@ -30,11 +30,16 @@ impl Departure {
         self.exit.is_some_and(|exit| exit.kind == ExitKind::After)
     }
 
+    #[inline]
+    pub fn is_syscall(&self) -> bool {
+        self.exit.is_some_and(|exit| exit.kind == ExitKind::Syscall)
+    }
+
     /// If it left at a probe: the code that follows. That relies on the block's earlier checks.
     #[inline]
     pub fn past_probe(&self) -> Option<Runner> {
         let exit = self.exit.filter(|exit| exit.kind == ExitKind::Probe && exit.site != 0)?;
-        Some(Runner { cache: self.cache, address: self.cache.address(exit.site) })
+        Some(Runner { cache: self.cache, address: exit.site })
     }
 }
 
@@ -46,7 +51,7 @@ impl Runner {
     /// `machine` is the calling thread's installed one, whose faults go to
     /// [`crate::signals::redirect_fault`]. Until this returns, the cache is not emptied. Guest code
     /// can write anywhere, the runtime included.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn run(
         self,
         machine: &mut Machine,
@@ -60,7 +65,7 @@ impl Runner {
     ///
     /// # Safety
     /// As for [`Runner::run`].
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn run_past(
         mut self,
         kind: ExitKind,
@@ -69,24 +74,24 @@ impl Runner {
     ) -> Departure {
         let generation = self.cache.generation();
         loop {
-            // SAFETY: a body needs no spilled register; the caller answers for the rest.
-            let number = unsafe { machine.run_from(self.address) };
-            if number == FAULT_EXIT {
+            // SAFETY: a body expects only the guest's registers; the caller answers for the rest.
+            let (record, moved) = unsafe { machine.run_from(self.address) };
+            if record == FAULT_EXIT {
                 machine.is_repeating = false;
                 let exit = self.repair(machine);
                 return Departure { exit, ran_out: false, generation, cache: self.cache };
             }
-            // SAFETY: generated code names an exit of its own, and the cache is not emptied.
-            let exit = unsafe { self.cache.exit(number) };
+            // SAFETY: generated code names a record of its own, and the cache is not emptied.
+            let exit = Exit::decode(unsafe { *(record as *const [u8; Exit::SIZE]) }, record, moved);
             if exit.kind != ExitKind::IndirectBranch {
                 machine.registers_mut().pc = exit.pc;
             }
             if exit.kind == kind && exit.site != 0 && goes_on(machine) {
-                self.address = self.cache.address(exit.site);
+                self.address = exit.site;
                 continue;
             }
             machine.is_repeating = exit.kind == ExitKind::Repeating;
-            let ticks = matches!(exit.kind, ExitKind::TickingBranch | ExitKind::IndirectBranch);
+            let ticks = exit.kind == ExitKind::IndirectBranch || exit.entry.ticks();
             return Departure {
                 exit: Some(exit),
                 ran_out: ticks && machine.count_branch(),
@@ -98,6 +103,7 @@ impl Runner {
 
     /// Turns the host's state at a fault into the guest's. A fault in a probe's filter counts as
     /// an exit through that probe, which cannot be resumed, and one in a detour as a miss.
+    #[cold]
     fn repair(&self, machine: &mut Machine) -> Option<Exit> {
         // SAFETY: the caller of `run` keeps the cache from being emptied.
         let (span, offset) = unsafe { self.cache.span_at(machine.faulted_at) };
@@ -126,6 +132,7 @@ impl Runner {
             Repair::Detour(_) => ExitKind::Miss,
             _ => return None,
         };
-        Some(Exit { pc: span.pc, site: 0, kind, flavour: Flavour::Plain })
+        let (flavour, entry) = (Flavour::Plain, Entry::Plain);
+        Some(Exit { pc: span.pc, site: 0, kind, flavour, entry, is_bundled: false })
     }
 }

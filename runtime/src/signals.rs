@@ -149,16 +149,17 @@ pub enum Faulted {
 /// # Safety
 /// The thread has installed a machine, and `context` is the one that the kernel will restore.
 pub unsafe fn redirect_fault(context: &mut UserContext, code: Range) -> Faulted {
+    const R11: usize = 3;
     if let Some(rip) = memory::recover(context.rip) {
         context.rip = rip;
         return Faulted::InGuestMemory;
     } else if !code.contains(context.rip) {
         return Faulted::InRuntime;
     }
-    // SAFETY: generated code was running, so the runtime has lent the machine to `enter`.
+    // SAFETY: generated code was running, so the runtime has lent the machine to it.
     let machine = unsafe { &mut *Machine::current() };
     machine.faulted_at = context.rip;
-    machine.context.exit = FAULT_EXIT;
+    context.gpr[R11] = FAULT_EXIT;
     context.rip = machine.context.leave;
     Faulted::InGuest
 }

@@ -1,43 +1,65 @@
 //! Facts about guest instructions that decide how they are translated.
 
+use crate::block::{Action, Decoded};
 use iced_x86::{
     FlowControl, Instruction, InstructionInfoFactory, InstructionInfoOptions, Mnemonic, RflagsBits,
 };
 
-/// Whether straight-line `code` overwrites every flag that `dec` changes before anything could
-/// read one. Flags count as live wherever control may leave.
-pub fn decrement_is_harmless(code: &[Instruction]) -> bool {
-    use Mnemonic::*;
-    for instruction in code {
-        if instruction.flow_control() != FlowControl::Next
-            || instruction.rflags_read() & !(RflagsBits::CF | RflagsBits::DF) != 0
-        {
-            return false;
-        }
-        // Not shifts, which keep the flags when the count is zero, nor instructions that leave
-        // flags undefined, which some processors then keep. The one exception is the auxiliary
-        // carry after a logical operation: only pushf and lahf can see it, and they are logged.
-        if matches!(
-            instruction.mnemonic(),
-            Add | Adc | Sub | Sbb | Cmp | Neg | Inc | Dec | And | Or | Xor | Test | Xadd | Cmpxchg
-        ) {
-            return true;
-        }
-    }
-    false
+/// A set of these two.
+pub type Flags = u8;
+pub const CARRY: Flags = 1;
+/// The other arithmetic flags, which are those that `dec` changes.
+pub const OTHERS: Flags = 2;
+pub const ALL_FLAGS: Flags = CARRY | OTHERS;
+
+fn flags_read(instruction: &Instruction) -> Flags {
+    let read = instruction.rflags_read() & !RflagsBits::DF;
+    (Flags::from(read & RflagsBits::CF != 0) * CARRY)
+        | (Flags::from(read & !RflagsBits::CF != 0) * OTHERS)
 }
 
-/// The same for all the arithmetic flags, which a check changes.
-pub fn flags_are_dead(code: &[Instruction]) -> bool {
+/// Not shifts, which keep the flags when the count is zero, nor instructions that leave flags
+/// undefined, which some processors then keep. The one exception is the auxiliary carry after a
+/// logical operation: only `pushf` and `lahf` can see it, and they are logged.
+fn flags_overwritten(instruction: &Instruction) -> Flags {
     use Mnemonic::*;
-    let keeps = |instruction: &&Instruction| {
-        !matches!(instruction.mnemonic(), Add | Sub | Cmp | Neg | And | Or | Xor | Test)
-    };
-    let before = code.iter().take_while(keeps);
-    before.clone().count() < code.len()
-        && before.into_iter().all(|it| {
-            it.flow_control() == FlowControl::Next && it.rflags_read() & !RflagsBits::DF == 0
-        })
+    match instruction.mnemonic() {
+        Add | Adc | Sub | Sbb | Cmp | Neg | And | Or | Xor | Test | Xadd | Cmpxchg | Popcnt
+        | Comiss | Comisd | Ucomiss | Ucomisd | Vcomiss | Vcomisd | Vucomiss | Vucomisd => {
+            ALL_FLAGS
+        }
+        Inc | Dec => OTHERS,
+        _ => 0,
+    }
+}
+
+/// The flags that may be read, from the block's instruction `from` on, before they are overwritten.
+///
+/// `beyond` is asked the same about each place at which control may leave by a direct branch, with
+/// the flags that are not yet overwritten there. Anywhere else they all count as read.
+#[inline]
+pub fn flags_needed(
+    block: &Decoded,
+    from: usize,
+    mut beyond: impl FnMut(u64, Flags) -> Flags,
+) -> Flags {
+    let (mut intact, mut needed) = (ALL_FLAGS, 0);
+    for (instruction, action) in block.instructions.iter().zip(&block.actions).skip(from) {
+        needed |= intact & flags_read(instruction);
+        let mut at_target = || beyond(instruction.near_branch_target(), intact) & intact;
+        match (action, instruction.flow_control()) {
+            (Action::Run, FlowControl::Next) => intact &= !flags_overwritten(instruction),
+            (Action::Branch, FlowControl::ConditionalBranch) => needed |= at_target(),
+            (Action::Branch, FlowControl::UnconditionalBranch | FlowControl::Call) => {
+                return needed | at_target();
+            }
+            _ => return needed | intact,
+        }
+        if intact & !needed == 0 {
+            return needed;
+        }
+    }
+    needed | beyond(block.end, intact) & intact
 }
 
 pub fn writes_memory(factory: &mut InstructionInfoFactory, instruction: &Instruction) -> bool {
@@ -48,4 +70,8 @@ pub fn writes_memory(factory: &mut InstructionInfoFactory, instruction: &Instruc
 pub fn is_repeated(instruction: &Instruction) -> bool {
     (instruction.has_rep_prefix() || instruction.has_repne_prefix())
         && instruction.is_string_instruction()
+}
+
+pub fn is_call(instruction: &Instruction) -> bool {
+    matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall)
 }

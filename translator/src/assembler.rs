@@ -4,7 +4,9 @@
 //! process that is recorded.
 
 use crate::Buffer;
+use crate::bundle::{COLD_START, Note, NoteKind};
 use crate::context::Slot;
+use crate::scratch::Scratch;
 use retake_trace_format::Gpr;
 
 const GS: u8 = 0x65;
@@ -44,6 +46,8 @@ pub enum Short {
     Equal = 0x74,
     NotEqual = 0x75,
     BelowOrEqual = 0x76,
+    /// Takes one from rcx, and branches unless that leaves zero.
+    Loop = 0xe2,
     RcxZero = 0xe3,
     Always = 0xeb,
 }
@@ -95,6 +99,15 @@ impl Buffer<'_> {
         self.with_slot(SlotOp::Load, register, slot);
     }
 
+    /// Gives those of the `wanted` registers that are `lost` the guest's values again.
+    #[inline]
+    pub(crate) fn reload(&mut self, lost: &mut Scratch, wanted: Scratch) {
+        if *lost & wanted != Scratch::NONE {
+            (*lost & wanted).registers().for_each(|it| self.load(it, Slot::home(it)));
+            *lost = *lost & !wanted;
+        }
+    }
+
     /// `value` is sign-extended, so it must be below 2^31.
     pub(crate) fn store_constant(&mut self, slot: Slot, value: u32) {
         self.on_slot(0xc7, 0, slot);
@@ -118,6 +131,24 @@ impl Buffer<'_> {
     pub(crate) fn load_constant(&mut self, register: Gpr, value: u64) {
         self.put(&[rex_w(0, 0, register as u8), 0xb8 | register as u8 & 7]);
         self.put(&value.to_le_bytes());
+    }
+
+    /// Tells a bundle about the `length` bytes that were just emitted.
+    #[inline]
+    pub(crate) fn note(&mut self, kind: NoteKind, length: u64) {
+        let at = (self.here() - length) as u32;
+        self.notes.iter_mut().for_each(|notes| notes.push(Note { at, kind }));
+    }
+
+    /// For a value that moves with the guest's code.
+    pub(crate) fn load_address(&mut self, register: Gpr, value: u64) {
+        self.load_constant(register, value);
+        self.note(NoteKind::Address, 8);
+    }
+
+    pub(crate) fn load_negated_address(&mut self, register: Gpr, value: u64) {
+        self.load_constant(register, value);
+        self.note(NoteKind::NegatedAddress, 8);
     }
 
     /// `opcode reg, other`, 64 bits wide. `reg` is a register's number or extends the opcode.
@@ -170,10 +201,15 @@ impl Buffer<'_> {
     ) {
         let register = register as u8;
         let (index, scale) = index.map_or((4, 1), |(index, scale)| (index as u8, scale));
-        let (mode, base) = base.map_or((0x00, 5), |base| (0x80, base as u8));
+        let short = i8::try_from(displacement).ok().filter(|_| base.is_some());
+        let mode = if short.is_some() { 0x40 } else { 0x80 };
+        let (mode, base) = base.map_or((0x00, 5), |base| (mode, base as u8));
         let sib = (scale.trailing_zeros() as u8) << 6 | (index & 7) << 3 | base & 7;
         self.put(&[rex_w(register, index, base), opcode, mode | (register & 7) << 3 | 4, sib]);
-        self.put(&displacement.to_le_bytes());
+        match short {
+            Some(displacement) => self.put(&[displacement as u8]),
+            None => self.put(&displacement.to_le_bytes()),
+        }
     }
 
     /// Parks the arithmetic flags in rax, and rax in the second spill slot.
@@ -189,14 +225,19 @@ impl Buffer<'_> {
 
     /// Returns the address of the displacement.
     pub(crate) fn displacement_to(&mut self, target: u64) -> u64 {
-        let site = self.here();
-        self.put(&(target.wrapping_sub(site + 4) as u32).to_le_bytes());
-        site
+        self.used += 4;
+        self.aim(self.used - 4, target);
+        self.here() - 4
     }
 
     /// Changes the displacement that lies `site` bytes into the buffer.
+    #[inline]
     pub(crate) fn aim(&mut self, site: usize, target: u64) {
-        let distance = target.wrapping_sub(self.address + site as u64 + 4) as u32;
+        let at = self.address + site as u64;
+        if let Some(notes) = self.notes.as_mut().filter(|_| (at ^ target) >= COLD_START) {
+            notes.push(Note { at: at as u32, kind: NoteKind::Crossing });
+        }
+        let distance = target.wrapping_sub(at + 4) as u32;
         self.bytes[site..site + 4].copy_from_slice(&distance.to_le_bytes());
     }
 
@@ -205,13 +246,29 @@ impl Buffer<'_> {
         self.displacement_to(target)
     }
 
+    /// A jump that does nothing until it is aimed.
+    pub(crate) fn jump_to_next(&mut self) -> u64 {
+        self.keep_whole(1);
+        self.jump(self.here() + 5)
+    }
+
+    /// A jump for short branches to reach, whose address is returned. Unless it `is_apart`, control
+    /// passes here, so it is the operand of a no-op.
+    pub(crate) fn stepping_stone(&mut self, target: u64, is_apart: bool) -> u64 {
+        if !is_apart {
+            self.put(&[0x0f, 0x1f, 0x84]);
+        }
+        self.jump(target) - 1
+    }
+
     pub(crate) fn jump_if(&mut self, condition: Condition, target: u64) -> u64 {
         self.put(&[0x0f, 0x80 | condition.0]);
         self.displacement_to(target)
     }
 
     pub(crate) fn jump_back(&mut self, kind: Short, target: u64) {
-        let distance = target.wrapping_sub(self.here() + 2);
+        let distance = i8::try_from(target.wrapping_sub(self.here() + 2) as i64)
+            .expect("a short branch spans a fixed sequence");
         self.put(&[kind as u8, distance as u8]);
     }
 
@@ -224,19 +281,5 @@ impl Buffer<'_> {
         let distance =
             i8::try_from(self.used - from).expect("a short branch spans a fixed sequence");
         self.bytes[from - 1] = distance as u8;
-    }
-
-    /// Pushes a word that [`Buffer::supply`] will place. Two pushes of half a word each would
-    /// stall the load that pops it.
-    pub(crate) fn push_literal(&mut self) -> Pending {
-        self.put(&[0xff, 0x35, 0, 0, 0, 0]);
-        Pending(self.used)
-    }
-
-    pub(crate) fn supply(&mut self, Pending(from): Pending, value: u64) {
-        self.align(8, 0);
-        let distance = (self.used - from) as u32;
-        self.bytes[from - 4..from].copy_from_slice(&distance.to_le_bytes());
-        self.put(&value.to_le_bytes());
     }
 }

@@ -1,9 +1,10 @@
 //! Decodes one block, and decides what to do about each instruction.
 //!
-//! A block runs on through conditional branches, up to an instruction that always leaves.
+//! A block runs on through conditional branches and paired calls, up to an instruction that always
+//! leaves.
 
+use crate::bundle::Heads;
 use crate::checks::Plan;
-use crate::context::Slot;
 use crate::emitter::Emitter;
 use crate::special::{self, Intervention};
 use crate::{
@@ -12,9 +13,8 @@ use crate::{
 use alloc::vec::Vec;
 use iced_x86::{
     Code, Decoder, DecoderError, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory,
-    OpKind,
+    OpKind, Register,
 };
-use retake_trace_format::Gpr::{R11, Rcx};
 
 const MAX_INSTRUCTIONS: usize = 64;
 
@@ -27,99 +27,75 @@ pub(crate) enum Action {
     Undefined,
 }
 
+/// The latest block.
+#[derive(Default)]
+pub(crate) struct Decoded {
+    pub instructions: Vec<Instruction>,
+    pub actions: Vec<Action>,
+    pub plan: Plan,
+    /// The end of the guest bytes that the lists depend on.
+    pub end: u64,
+}
+
 pub struct Translator {
-    instructions: Vec<Instruction>,
-    actions: Vec<Action>,
-    plan: Plan,
-    info: InstructionInfoFactory,
+    pub(crate) block: Decoded,
+    pub(crate) info: InstructionInfoFactory,
 }
 
 impl Default for Translator {
     fn default() -> Self {
-        Self {
-            instructions: Vec::new(),
-            actions: Vec::new(),
-            plan: Plan::default(),
-            info: InstructionInfoFactory::new(),
-        }
+        Self { block: Decoded::default(), info: InstructionInfoFactory::new() }
     }
 }
 
 impl Translator {
-    /// Emits the stub at which every chain of indirect entries ends, and returns its address.
-    /// It must be the first thing in the cold buffer.
-    pub fn emit_miss(out: &mut Output) -> u64 {
-        let start = out.cold.here();
-        out.cold.store(Slot::PC, R11);
-        out.cold.load(R11, Slot::FIRST_SPILL);
-        out.cold.load(Rcx, Slot::SECOND_SPILL);
-        out.cold_exit(ExitKind::IndirectBranch, 0);
-        start
-    }
-
-    /// `miss` is what [`Translator::emit_miss`] returned.
-    pub fn translate(
-        &mut self,
-        request: &Request,
-        miss: u64,
-        out: &mut Output,
-    ) -> Result<Block, Truncated> {
-        let guest_length = self.decode(request)?;
-        let mut emitter = Emitter::new(request, miss, out);
-        let (entry, body) = emitter.entry(&self.instructions);
+    pub fn translate(&mut self, request: &Request, out: &mut Output) -> Result<Block, Truncated> {
+        self.decode(request, None)?;
+        let guest_length = (self.block.end - request.pc) as usize;
+        let mut emitter = Emitter::new(request, &self.block, None, out);
+        let entry = emitter.prologue(request.entry, true);
+        let body = emitter.out.hot.here();
         if request.guarded {
             emitter.guard(&request.code[..guest_length]);
         }
-        let (mut falls_through, mut end) = (true, request.pc + guest_length as u64);
-        let mut checks = self.plan.checks.chunk_by(|a, b| a.before == b.before).peekable();
-        for (index, (instruction, action)) in
-            self.instructions.iter().zip(&self.actions).enumerate()
-        {
-            if let Some(checks) = checks.next_if(|checks| checks[0].before == index) {
-                let flags_are_live =
-                    request.guarded || !analysis::flags_are_dead(&self.instructions[index..]);
-                emitter.checks(instruction.ip(), checks, flags_are_live);
-            }
-            let triggers = match request.flavour.is_single() {
-                true => Default::default(),
-                false => request.probes.triggers(&mut self.info, instruction),
-            };
-            falls_through =
-                emitter.instruction(instruction, *action, &triggers, self.plan.detour_of(index));
-            if emitter.is_crowded() {
-                end = instruction.next_ip();
-                break;
-            }
-        }
-        if falls_through {
-            emitter.jump(ExitKind::Branch, end);
+        if let Some(end) = emitter.body(&mut self.info) {
+            emitter.continue_at(end);
         }
         Ok(Block { entry, body, guest_length: guest_length as u32 })
     }
 
-    /// Fills the lists, and returns how many guest bytes they depend on.
-    fn decode(&mut self, request: &Request) -> Result<usize, Truncated> {
-        self.instructions.clear();
-        self.actions.clear();
-        self.plan.clear();
+    /// In a bundle, the block also ends at the next of its `heads`, and before an instruction that
+    /// does not belong there. It may then be empty.
+    pub(crate) fn decode(
+        &mut self,
+        request: &Request,
+        heads: Option<&Heads>,
+    ) -> Result<(), Truncated> {
+        let Self { block, info } = self;
+        block.instructions.clear();
+        block.actions.clear();
+        block.plan.clear();
+        block.end = request.pc;
         let flavour = request.flavour;
         let code = &request.code[..request.code.len().min(MAX_GUEST_BYTES)];
         let mut decoder = Decoder::with_ip(64, code, request.pc, DecoderOptions::NONE);
         let mut instruction = Instruction::default();
-        while self.instructions.len() < if flavour.is_single() { 1 } else { MAX_INSTRUCTIONS } {
-            let length = decoder.position();
+        while block.instructions.len() < if flavour.is_single() { 1 } else { MAX_INSTRUCTIONS } {
             decoder.decode_out(&mut instruction);
-            if instruction.is_invalid() && length > 0 {
-                return Ok(length);
+            if instruction.is_invalid() && (block.end != request.pc || heads.is_some()) {
+                break;
             } else if decoder.last_error() == DecoderError::NoMoreBytes {
                 return Err(Truncated);
             }
             let mut action = choose(&instruction, request);
+            if heads.is_some() && !suits_a_bundle(&instruction, action) {
+                break;
+            }
             if flavour.is_checked()
                 && !matches!(action, Action::Leave(_) | Action::Undefined)
-                && !self.plan.add(
-                    &mut self.info,
-                    self.instructions.len(),
+                && !block.plan.add(
+                    info,
+                    block.instructions.len(),
                     &instruction,
                     flavour == Flavour::Checked,
                     matches!(action, Action::Run | Action::Branch)
@@ -128,23 +104,40 @@ impl Translator {
             {
                 action = Action::Leave(ExitKind::Miss);
             }
-            self.instructions.push(instruction);
-            self.actions.push(action);
+            block.instructions.push(instruction);
+            block.actions.push(action);
+            block.end = instruction.next_ip();
             let goes_on = match action {
-                Action::Run => {
-                    !(request.guarded && analysis::writes_memory(&mut self.info, &instruction))
+                Action::Run => !(request.guarded && analysis::writes_memory(info, &instruction)),
+                Action::Branch if analysis::is_call(&instruction) => {
+                    flavour.pairs_returns() && !request.guarded
                 }
                 Action::Branch => instruction.flow_control() == FlowControl::ConditionalBranch,
                 // Any byte that an instruction could reach may make it a valid one.
-                Action::Undefined if instruction.is_invalid() => return Ok(code.len().min(15)),
+                Action::Undefined if instruction.is_invalid() => {
+                    block.end = request.pc + code.len().min(15) as u64;
+                    false
+                }
                 Action::Undefined | Action::RunAndLeave(_) | Action::Leave(_) => false,
             };
-            if !goes_on {
+            if !goes_on || heads.is_some_and(|heads| heads.contains(block.end)) {
                 break;
             }
         }
-        Ok(decoder.position())
+        Ok(())
     }
+}
+
+/// A bundle serves every policy that allows its features, and may be moved to other addresses.
+fn suits_a_bundle(instruction: &Instruction, action: Action) -> bool {
+    let depends_on_policy = matches!(
+        action,
+        Action::RunAndLeave(_) | Action::Leave(ExitKind::Needs(_) | ExitKind::NeedsThisProcessor)
+    );
+    let is_hard_to_move = instruction.is_ip_rel_memory_operand()
+        && (instruction.memory_base() == Register::EIP
+            || matches!(instruction.segment_prefix(), Register::FS | Register::GS));
+    !depends_on_policy && !is_hard_to_move
 }
 
 fn choose(instruction: &Instruction, request: &Request) -> Action {

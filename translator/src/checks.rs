@@ -4,11 +4,15 @@
 //! unit, and so for all of it. Permissions change only while the task is outside generated code,
 //! so one check can stand for later accesses of its block through the same registers.
 
-use crate::assembler::Condition;
-use crate::context::{HOLDS_TO_READ, MAY_READ, MAY_WRITE, PERMISSIONS, Slot, UNIT_BITS, unit_of};
+use crate::assembler::{Condition, SlotOp};
+use crate::bundle::NoteKind;
+use crate::context::{
+    AND_NEXT, HOLDS_TO_READ, MAY_READ, MAY_WRITE, PERMISSIONS, Slot, UNIT_BITS, unit_of,
+};
 use crate::detours::{self, Legs};
 use crate::operand::gpr;
-use crate::{Buffer, access};
+use crate::scratch::Scratch;
+use crate::{Buffer, Output, access};
 use alloc::vec::Vec;
 use iced_x86::{
     Code, FlowControl, Instruction, InstructionInfoFactory, OpAccess, Register, UsedMemory,
@@ -21,10 +25,21 @@ struct Origin {
     segment: Option<Slot>,
     base: Option<Gpr>,
     index: Option<(Gpr, u32)>,
+    /// The constant comes from rip, and so moves with the code.
+    is_relative: bool,
 }
 
 impl Origin {
-    const NOTHING: Self = Self { segment: None, base: None, index: None };
+    const NOTHING: Self = Self { segment: None, base: None, index: None, is_relative: false };
+
+    fn is_constant(self) -> bool {
+        Self { is_relative: false, ..self } == Self::NOTHING
+    }
+
+    fn scratch(self) -> Scratch {
+        let registers = self.base.into_iter().chain(self.index.map(|(index, _)| index));
+        registers.fold(Scratch::NONE, |all, register| all | Scratch::of(register))
+    }
 
     fn uses(self, register: Gpr) -> bool {
         self.base == Some(register) || self.index.is_some_and(|(index, _)| index == register)
@@ -55,7 +70,13 @@ impl Check {
         }
     }
 
-    fn new(before: usize, memory: &UsedMemory) -> Self {
+    fn is_one_unit(&self) -> bool {
+        self.first == self.last
+            || (self.origin.is_constant()
+                && unit_of(self.first as u64) == unit_of(self.last as u64))
+    }
+
+    fn new(before: usize, instruction: &Instruction, memory: &UsedMemory) -> Self {
         let general = |register: Register| register.is_gpr().then(|| gpr(register));
         let origin = Origin {
             segment: match memory.segment() {
@@ -65,6 +86,7 @@ impl Check {
             },
             base: general(memory.base()),
             index: general(memory.index()).map(|index| (index, memory.scale())),
+            is_relative: instruction.is_ip_rel_memory_operand() && !memory.base().is_gpr(),
         };
         let first = i64::from(memory.displacement() as i32);
         Self {
@@ -126,7 +148,7 @@ impl Plan {
             checked = &[];
         }
         for memory in checked.iter().filter(|memory| access::touches(memory)) {
-            let check = Check::new(index, memory);
+            let check = Check::new(index, instruction, memory);
             if !(merge && self.absorb(&check)) {
                 self.open.push(Open { check: self.checks.len(), moved: 0, can_widen: true });
                 self.checks.push(check);
@@ -171,7 +193,7 @@ impl Plan {
                 (first, last, permission) == (check.first, check.last, check.permission);
             // Unrelated variables lie side by side, and a test of a constant address is cheap.
             let is_near =
-                last - first < if access.origin == Origin::NOTHING { 64 } else { 1 << UNIT_BITS };
+                last - first < if access.origin.is_constant() { 64 } else { 1 << UNIT_BITS };
             let fits = check.origin == access.origin && (is_covered || (open.can_widen && is_near));
             if fits {
                 (check.first, check.last, check.permission) = (first, last, permission);
@@ -199,20 +221,15 @@ fn constant_step(instruction: &Instruction) -> Option<(Gpr, i64)> {
 
 /// Emits `checks`, which leave through the cold buffer if one fails. The caller ends that stub.
 /// With `counts`, they also leave when the context's `accesses_left` reaches zero.
-pub fn emit<'a>(
-    hot: &mut Buffer<'a>,
-    cold: &mut Buffer<'a>,
+pub fn emit(
+    out: &mut Output,
+    lost: &mut Scratch,
     checks: &[Check],
     flags_are_live: bool,
     counts: bool,
 ) {
-    let is_used = |register| checks.iter().any(|check| check.origin.uses(register));
-    let scratch = checks.iter().any(|check| check.origin != Origin::NOTHING).then(|| {
-        let free =
-            [Gpr::R11, Gpr::R10, Gpr::R9, Gpr::R8].into_iter().find(|register| !is_used(*register));
-        free.expect("an instruction's addresses use at most two of them")
-    });
-    let needs_rax = flags_are_live && is_used(Gpr::Rax);
+    let Output { hot, cold, .. } = out;
+    let needs_rax = flags_are_live && checks.iter().any(|check| check.origin.uses(Gpr::Rax));
     if flags_are_live {
         hot.save_flags();
     }
@@ -220,34 +237,46 @@ pub fn emit<'a>(
         hot.store(Slot::FLAGS, Gpr::Rax);
         hot.load(Gpr::Rax, Slot::SECOND_SPILL);
     }
-    if let Some(scratch) = scratch {
-        hot.store(Slot::FIRST_SPILL, scratch);
-    }
-    let miss = cold.here();
+    // Where each branch that fails has its displacement, in the hot buffer and in the cold one.
+    let mut failures = Vec::new();
+    let mut fail_unless_set = |out: &mut Buffer, is_hot: bool| {
+        out.put(&[0x0f, 0x80 | Condition::EQUAL.0, 0, 0, 0, 0]);
+        failures.push((is_hot, out.used - 4));
+    };
     if counts {
         hot.decrement(Slot::ACCESSES_LEFT);
-        hot.jump_if(Condition::EQUAL, miss);
+        fail_unless_set(hot, true);
     }
     for check in checks {
-        let is_constant = check.origin == Origin::NOTHING;
-        let is_one_unit = check.first == check.last
-            || (is_constant && unit_of(check.first as u64) == unit_of(check.last as u64));
-        for offset in &[check.first, check.last][usize::from(is_one_unit)..] {
-            match scratch.filter(|_| !is_constant) {
-                Some(scratch) => test_address(hot, scratch, check.origin, *offset as i32),
-                None => {
-                    hot.put(&[0x65, 0xf6, 0x04, 0x25]); // test byte gs:[constant]
-                    hot.put(&(PERMISSIONS + unit_of(*offset as u64)).to_le_bytes());
+        let (origin, permission) = (check.origin, check.permission);
+        let ends = &[check.first, check.last][usize::from(check.is_one_unit())..];
+        let spare = origin.scratch().spare();
+        match spare.filter(|_| ends.len() == 2 && !origin.is_constant() && !counts) {
+            // Most often the next unit is held too, and where the stretch ends does not matter.
+            Some(scratch) => {
+                find_unit(hot, lost, scratch, origin, check.first);
+                test_unit(hot, scratch, permission << AND_NEXT);
+                hot.jump_if(Condition::EQUAL, cold.here());
+                test_unit(cold, scratch, permission);
+                fail_unless_set(cold, false);
+                find_unit(cold, lost, scratch, origin, check.last);
+                test_unit(cold, scratch, permission);
+                cold.jump_if(Condition::NOT_EQUAL, hot.here());
+                fail_unless_set(cold, false);
+            }
+            None => {
+                for offset in ends {
+                    test_address(hot, lost, check, *offset);
+                    fail_unless_set(hot, true);
                 }
             }
-            hot.put(&[check.permission]);
-            hot.jump_if(Condition::EQUAL, miss);
         }
     }
+    let miss = cold.here();
+    for (is_hot, site) in failures {
+        if is_hot { &mut *hot } else { &mut *cold }.aim(site, miss);
+    }
     for out in [hot, cold] {
-        if let Some(scratch) = scratch {
-            out.load(scratch, Slot::FIRST_SPILL);
-        }
         if needs_rax {
             out.load(Gpr::Rax, Slot::FLAGS);
         }
@@ -257,15 +286,34 @@ pub fn emit<'a>(
     }
 }
 
-/// All of a `test` of the address's unit but its immediate. `scratch` is one of r8 to r11.
-fn test_address(hot: &mut Buffer, scratch: Gpr, origin: Origin, offset: i32) {
-    const LEA: u8 = 0x8d;
-    hot.with_address(LEA, scratch, origin.base, origin.index, offset);
-    if let Some(base) = origin.segment {
-        hot.with_slot(crate::assembler::SlotOp::AddToRegister, scratch, base);
+fn test_address(out: &mut Buffer, lost: &mut Scratch, check: &Check, offset: i64) {
+    if check.origin.is_constant() {
+        out.put(&[0x65, 0xf6, 0x04, 0x25]); // test byte gs:[constant]
+        out.put(&(PERMISSIONS + unit_of(offset as u64)).to_le_bytes());
+        if check.origin.is_relative {
+            out.note(NoteKind::Permission, 4);
+        }
+        out.put(&[check.permission]);
+    } else {
+        let scratch = check.origin.scratch().spare().unwrap_or(Gpr::R11);
+        find_unit(out, lost, scratch, check.origin, offset);
+        test_unit(out, scratch, check.permission);
     }
-    let low = scratch as u8 & 7;
-    hot.put(&[0x41, 0xc1, 0xe8 | low, UNIT_BITS as u8]); // shr, of the low half
-    hot.put(&[0x65, 0x41, 0xf6, 0x80 | low]); // test byte gs:[scratch + constant]
-    hot.put(&PERMISSIONS.to_le_bytes());
+}
+
+fn find_unit(out: &mut Buffer, lost: &mut Scratch, scratch: Gpr, origin: Origin, offset: i64) {
+    const LEA: u8 = 0x8d;
+    out.reload(lost, origin.scratch());
+    *lost |= Scratch::of(scratch);
+    out.with_address(LEA, scratch, origin.base, origin.index, offset as i32);
+    if let Some(base) = origin.segment {
+        out.with_slot(SlotOp::AddToRegister, scratch, base);
+    }
+    out.put(&[0x41, 0xc1, 0xe8 | scratch as u8 & 7, UNIT_BITS as u8]); // shr, of the low half
+}
+
+fn test_unit(out: &mut Buffer, scratch: Gpr, bits: u8) {
+    out.put(&[0x65, 0x41, 0xf6, 0x80 | scratch as u8 & 7]); // test byte gs:[scratch + constant]
+    out.put(&PERMISSIONS.to_le_bytes());
+    out.put(&[bits]);
 }

@@ -1,6 +1,7 @@
 //! The per-task state that generated code reaches through gs.
 
 use core::mem::offset_of;
+use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use retake_trace_format::{Gpr, Registers};
 
 /// One counter would serialise every branch on its own store, so the target picks among these.
@@ -19,11 +20,28 @@ pub const MAY_WRITE: u8 = 2;
 /// A unit that has shared memory is never given with those two. These say how it is held.
 pub const HOLDS_TO_READ: u8 = 4;
 pub const HOLDS_TO_WRITE: u8 = 8;
+/// The first two, moved up this far, say that the next unit allows the same. Then one test does for
+/// an access that may reach into it.
+pub(crate) const AND_NEXT: u32 = 4;
 /// Code that probes memory finds its [`crate::probes::Sieves`] there instead.
 pub const SIEVES: u32 = PERMISSIONS;
 
 pub const fn unit_of(address: u64) -> u32 {
     address as u32 >> UNIT_BITS
+}
+
+/// Sets a unit's permission in a task's table, and returns what it was. The task must not be running.
+pub fn permit(table: &[AtomicU8; UNITS as usize], unit: u32, permission: u8) -> u8 {
+    const OWN: u8 = (1 << AND_NEXT) - 1;
+    let [before, this, next] =
+        [UNITS - 1, 0, 1].map(|step| &table[((unit + step) % UNITS) as usize]);
+    let with = |own: u8, next: u8| own & OWN | (own & next & (MAY_READ | MAY_WRITE)) << AND_NEXT;
+    let old = this.load(Relaxed) & OWN;
+    this.store(with(permission, next.load(Relaxed)), Relaxed);
+    if let neighbour @ 1.. = before.load(Relaxed) {
+        before.store(with(neighbour, permission), Relaxed);
+    }
+    old
 }
 
 #[derive(Clone, Debug, Default)]
@@ -41,14 +59,14 @@ pub struct Context {
     /// Finely checked code counts this down, and misses when it reaches zero.
     pub accesses_left: u64,
     pub redirection: u64,
-    /// Generated code leaves by storing the exit's number here and jumping to `leave`.
-    pub exit: u64,
+    /// Generated code leaves by jumping here, with the address of an exit's record in r11.
     pub leave: u64,
     /// Where the runtime enters generated code.
     pub resume: u64,
     /// The runtime's stack pointer while generated code runs.
     pub host_stack: u64,
-    /// The guest's registers while the runtime runs. The segment bases are always current.
+    /// The guest's registers while the runtime runs. The segment bases are always current, and so
+    /// are r10 and r11.
     pub registers: Registers,
     /// Likewise. The runtime uses no other vector state, so the rest stays in the processor.
     pub xmm: [u128; 16],
@@ -79,12 +97,16 @@ impl Slot {
     pub const PAIR: Self = Self(offset_of!(Context, pair) as u32);
     pub const XMM0: Self = Self(offset_of!(Context, xmm) as u32);
     pub const FS_BASE: Self = Self(offset_of!(Context, registers.fs_base) as u32);
-    pub const EXIT: Self = Self(offset_of!(Context, exit) as u32);
     pub const LEAVE: Self = Self(offset_of!(Context, leave) as u32);
     pub const PC: Self = Self(offset_of!(Context, registers.pc) as u32);
     pub const GS_BASE: Self = Self(offset_of!(Context, registers.gs_base) as u32);
     pub const FIRST_SPILL: Self = Self(offset_of!(Context, spill) as u32);
     pub const SECOND_SPILL: Self = Self(Self::FIRST_SPILL.0 + 8);
+
+    /// Where a scratch register's value is kept.
+    pub const fn home(register: Gpr) -> Self {
+        Self((offset_of!(Context, registers.gpr) + 8 * register as usize) as u32)
+    }
 
     pub const fn borrowed(register: Gpr) -> Self {
         Self((offset_of!(Context, borrowed) + 8 * register as usize) as u32)

@@ -21,7 +21,7 @@ use core::mem::offset_of;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use iced_x86::{CodeSize, Instruction, Mnemonic, OpAccess, Register, UsedMemory};
 use retake_trace_format::Gpr::{self, R9, R10, R11};
-use retake_trace_format::PAGE;
+use retake_trace_format::{PAGE, Range};
 
 /// Checked code finds the task's [`Signposts`] this far from gs.
 pub const SIGNPOSTS: u32 = PERMISSIONS + UNITS;
@@ -49,6 +49,10 @@ impl Detours {
     #[inline]
     pub fn is_at(&self, pc: u64) -> bool {
         self.misses.get(&pc) == Some(&MISSES_FOR_DETOUR)
+    }
+
+    pub fn any_in(&self, range: Range) -> bool {
+        self.misses.range(range.start..range.end()).any(|(_, misses)| *misses == MISSES_FOR_DETOUR)
     }
 
     /// Counts a miss that one would have spared. Returns whether that gives the instruction one.

@@ -16,7 +16,7 @@ const FLAGS: i32 = 16;
 const RSP: i32 = 24;
 const SS: i32 = 32;
 
-/// Pops the frame, and puts the target in r11. That and rcx must be in the two spill slots. A frame
+/// Pops the frame, and puts the target in r11. Rcx must be in the second spill slot. A frame
 /// for another segment leaves through `cold`, where the caller ends the stub.
 pub fn pop_frame<'a>(hot: &mut Buffer<'a>, cold: &mut Buffer<'a>) {
     // Both ends are read first, so that a fault comes before any change.
@@ -26,7 +26,6 @@ pub fn pop_frame<'a>(hot: &mut Buffer<'a>, cold: &mut Buffer<'a>) {
     hot.put(&[0x8d, 0x49, USER_CODE_SEGMENT.wrapping_neg()]); // lea ecx, [rcx - segment]
     let is_near = hot.skip(Short::RcxZero);
     hot.jump(cold.here());
-    cold.load(R11, Slot::FIRST_SPILL);
     cold.load(Rcx, Slot::SECOND_SPILL);
     hot.land(is_near);
 

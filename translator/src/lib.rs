@@ -9,7 +9,8 @@
 //!
 //! The tick of a branch is counted where it lands, by the target block's [`Entry`]. That block
 //! knows from its own bytes whether the flags are live, so no translation depends on another's
-//! code. Generated code never leaves a general register changed, so a fault has exact state.
+//! code, unless both are in one [`bundle`]. Generated code works in registers whose values the
+//! context has, so a fault has exact state.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -20,34 +21,42 @@ pub mod access;
 mod analysis;
 mod assembler;
 mod block;
+pub mod bundle;
 mod checks;
 pub mod context;
 pub mod detours;
 mod emitter;
+mod exit;
 mod features;
 mod interrupt_return;
 mod operand;
 mod output;
 pub mod probes;
+mod scratch;
 pub mod special;
 
 pub use block::Translator;
-pub use output::{Block, Buffer, Exit, ExitKind, Output, Repair, Span};
+pub use exit::{Exit, ExitKind};
+pub use output::{Block, Buffer, Host, Output, Repair, Routines, Span};
 
+use iced_x86::Instruction;
 use retake_trace_format::cpu::Features;
+use scratch::Scratch;
 
 /// A block covers at most this many guest bytes.
 pub const MAX_GUEST_BYTES: usize = 384;
 /// A block needs at most this much room in each of the two buffers.
 pub const MAX_HOST_BYTES: usize = 32 << 10;
-/// And it adds fewer exits, and fewer spans, than this.
-pub const MAX_EXITS: usize = 512;
+/// And it adds fewer spans than this.
+pub const MAX_SPANS: usize = 512;
 pub const TABLES: usize = 2;
 /// Each table for indirect branches has a slot for each value of a target's low 16 bits.
 pub const TABLE_SLOTS: usize = 1 << 16;
+/// The table of return addresses has one for each value of rsp's low 16 bits, and for a pop's worth.
+pub const RETURN_SLOTS: usize = TABLE_SLOTS + 8;
 /// An indirect entry that is not the wanted one jumps on, through a 32-bit displacement this
-/// far into it, to the next entry of the same slot.
-pub const CHAIN_OFFSET: u64 = 17;
+/// far before it, to the next entry of the same slot.
+pub const CHAIN_DISTANCE: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavour {
@@ -66,6 +75,22 @@ pub enum Flavour {
 }
 
 impl Flavour {
+    pub const ALL: [Self; 6] = {
+        use Flavour::*;
+        [Plain, Stepping, Checked, FinelyChecked, Single, Redirected]
+    };
+
+    /// Whether calls and returns go through the table of return addresses. There is only one, which
+    /// threads that run at once would fight over.
+    pub const fn pairs_returns(self) -> bool {
+        matches!(self, Self::Plain)
+    }
+
+    /// The scratch registers that are whole between blocks. Checks would only overwrite them.
+    const fn scratch(self) -> Scratch {
+        if self.is_checked() { Scratch::NONE } else { Scratch::BOTH }
+    }
+
     /// Which of the tables its indirect branches go through. Without one, they leave.
     pub const fn table(self) -> Option<usize> {
         match self {
@@ -96,8 +121,44 @@ pub enum Entry {
     Plain,
     /// By a direct branch that ticks.
     Ticking,
-    /// Through the table, with the target in r11, and r11 and rcx spilled.
+    /// Through the table, with the target in r11, and the guest's rcx in r10.
     Indirect,
+    /// By a paired call, with the guest's rsp in r10.
+    Call,
+    TickingCall,
+    /// Like the first two, but from a bundle, and so with neither scratch register whole.
+    Bare,
+    TickingBare,
+}
+
+impl Entry {
+    const ALL: [Self; 7] = {
+        use Entry::*;
+        [Plain, Ticking, Indirect, Call, TickingCall, Bare, TickingBare]
+    };
+
+    /// For a direct jump or call.
+    fn of_branch(instruction: &Instruction, flavour: Flavour) -> Self {
+        let ticks = instruction.near_branch_target() <= instruction.ip();
+        match instruction.is_call_near() && flavour.pairs_returns() {
+            true if ticks => Self::TickingCall,
+            true => Self::Call,
+            false if ticks => Self::Ticking,
+            false => Self::Plain,
+        }
+    }
+
+    pub const fn ticks(self) -> bool {
+        !matches!(self, Self::Plain | Self::Call | Self::Bare)
+    }
+
+    const fn is_call(self) -> bool {
+        matches!(self, Self::Call | Self::TickingCall)
+    }
+
+    const fn bare(self) -> Self {
+        if self.ticks() { Self::TickingBare } else { Self::Bare }
+    }
 }
 
 /// What may run without a word to the runtime. The cache must be emptied when this changes.

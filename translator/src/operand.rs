@@ -2,6 +2,7 @@
 //! relative to gs, which the runtime has taken.
 
 use crate::context::Slot;
+use crate::scratch::Scratch;
 use crate::{Buffer, Flavour};
 use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
 use retake_trace_format::Gpr;
@@ -73,6 +74,7 @@ pub fn addend(instruction: &Instruction, flavour: Flavour) -> Option<Slot> {
 /// register that is in the first spill slot if it faults.
 pub fn rewrite(
     out: &mut Buffer,
+    lost: &mut Scratch,
     instruction: &Instruction,
     bytes: &[u8],
     addend: Option<Slot>,
@@ -88,29 +90,34 @@ pub fn rewrite(
         return Some(scratch);
     }
     let address = instruction.ip_rel_memory_address();
-    let first = instruction.op0_register();
-    if instruction.code() == Code::Lea_r64_m {
-        out.load_constant(gpr(first), address);
-        return None;
-    }
-    if let (Ok(address), true) = (i32::try_from(address), bytes.len() < 15) {
+    if let Some(address) = i32::try_from(address).ok().filter(|_| bytes.len() < 15) {
         reencode(out, bytes, Place::Absolute(address), &[]);
-        return None;
-    }
-    // A load can borrow its own destination, which then needs saving only for a fault's sake.
-    let is_load = matches!(instruction.code(), Code::Mov_r64_rm64 | Code::Mov_r32_rm32)
-        && gpr(first) != Gpr::Rsp;
-    let scratch = if is_load { gpr(first) } else { unused_register(instruction) };
-    out.store(Slot::FIRST_SPILL, scratch);
-    out.load_constant(scratch, address);
-    reencode(out, bytes, Place::At(scratch), &[]);
-    if !is_load {
+    } else if instruction.code() == Code::Lea_r64_m {
+        out.load_address(gpr(instruction.op0_register()), address);
+    } else if let Some(scratch) = spare_scratch(instruction) {
+        *lost |= Scratch::of(scratch);
+        out.load_address(scratch, address);
+        reencode(out, bytes, Place::At(scratch), &[]);
+    } else {
+        let scratch = unused_register(instruction);
+        out.store(Slot::FIRST_SPILL, scratch);
+        out.load_address(scratch, address);
+        reencode(out, bytes, Place::At(scratch), &[]);
         out.load(scratch, Slot::FIRST_SPILL);
+        return Some(scratch);
     }
-    Some(scratch)
+    None
 }
 
-/// Loads an indirect branch's target into r11, which is already spilled.
+/// One that can hold the operand's address. That takes a REX prefix, with which ah to bh cannot be named.
+fn spare_scratch(instruction: &Instruction) -> Option<Gpr> {
+    let is_high_byte = |register| (Register::AH..=Register::BH).contains(&register);
+    let can_have_rex =
+        !is_high_byte(instruction.op0_register()) && !is_high_byte(instruction.op1_register());
+    Scratch::named_by(instruction).spare().filter(|_| can_have_rex)
+}
+
+/// Loads an indirect branch's target into r11.
 pub fn load_target(out: &mut Buffer, instruction: &Instruction, addend: Option<Slot>) {
     if instruction.op0_kind() == OpKind::Register {
         return out.copy(Gpr::R11, gpr(instruction.op0_register()));
@@ -123,7 +130,7 @@ pub fn load_target(out: &mut Buffer, instruction: &Instruction, addend: Option<S
         out.put(segment);
         return with_operand(out, LOAD, Gpr::R11, instruction);
     } else {
-        out.load_constant(Gpr::R11, instruction.ip_rel_memory_address());
+        out.load_address(Gpr::R11, instruction.ip_rel_memory_address());
     }
     out.put(segment);
     out.put(&[0x4d, LOAD, 0x1b]); // mov r11, [r11]
@@ -191,26 +198,32 @@ fn reencode(out: &mut Buffer, bytes: &[u8], place: Place, dropped: &[u8]) {
     }
 
     // The operand's registers are extended by the X and B bits of whichever prefix has them.
-    // Only a plain load is ever given a high register, so only REX needs to set B.
     let high = u8::from(matches!(place, Place::At(base) if base as u8 >= 8));
+    let (opcode_length, is_legacy) = match *rest {
+        [0xc5, ..] => (3, false),
+        [0xc4, ..] => (4, false),
+        [0x8f, map, ..] if map & 0x1f >= 8 => (4, false),
+        [0x62, ..] => (5, false),
+        [0x0f, 0x38 | 0x3a, ..] => (3, true),
+        [0x0f, ..] => (2, true),
+        _ => (1, true),
+    };
     match prefixes.last() {
         Some(rex) if is_rex(*rex) => out.put(&[rex & !3 | high]),
-        _ => debug_assert_eq!(high, 0),
+        _ if is_legacy && high != 0 => out.put(&[0x41]),
+        _ => {}
     }
-    let (opcode_length, has_inverted_bits) = match *rest {
-        [0xc5, ..] => (3, false),
-        [0xc4, ..] => (4, true),
-        [0x8f, map, ..] if map & 0x1f >= 8 => (4, true),
-        [0x62, ..] => (5, true),
-        [0x0f, 0x38 | 0x3a, ..] => (3, false),
-        [0x0f, ..] => (2, false),
-        _ => (1, false),
-    };
-    if has_inverted_bits {
-        out.put(&[rest[0], rest[1] | 0x60]);
-        out.put(&rest[2..opcode_length]);
-    } else {
-        out.put(&rest[..opcode_length]);
+    let inverted_bits = 0x60 ^ high << 5;
+    match rest[0] {
+        // The short form of VEX has no B bit.
+        0xc5 if high != 0 => {
+            out.put(&[0xc4, rest[1] & 0x80 | inverted_bits | 1, rest[1] & 0x7f, rest[2]])
+        }
+        _ if is_legacy || rest[0] == 0xc5 => out.put(&rest[..opcode_length]),
+        first => {
+            out.put(&[first, rest[1] & !0x60 | inverted_bits]);
+            out.put(&rest[2..opcode_length]);
+        }
     }
 
     let modrm = rest[opcode_length];

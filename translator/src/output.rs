@@ -1,10 +1,10 @@
 //! What a translation produces.
 
-use crate::Flavour;
+use crate::Exit;
+use crate::bundle::Note;
 use crate::probes::Borrowed;
 use alloc::vec::Vec;
 use retake_trace_format::Gpr;
-use retake_trace_format::cpu::Feature;
 
 /// Room for host code that will run at `address`.
 #[derive(Debug)]
@@ -12,17 +12,46 @@ pub struct Buffer<'a> {
     pub(crate) bytes: &'a mut [u8],
     pub(crate) address: u64,
     pub(crate) used: usize,
+    /// For a bundle: the places that depend on where it, or its guest code, will be.
+    pub(crate) notes: Option<&'a mut Vec<Note>>,
 }
 
 impl<'a> Buffer<'a> {
     pub fn new(bytes: &'a mut [u8], address: u64) -> Self {
-        Self { bytes, address, used: 0 }
+        Self { bytes, address, used: 0, notes: None }
     }
 
     /// The address of the next byte.
     pub fn here(&self) -> u64 {
         self.address + self.used as u64
     }
+
+    pub(crate) fn is_bundled(&self) -> bool {
+        self.notes.is_some()
+    }
+}
+
+/// What generated code is made for, apart from the guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Host {
+    /// The tables for indirect branches, by [`crate::Flavour::table`]. Each is aligned to its size.
+    pub tables: [u64; crate::TABLES],
+    /// The table of return addresses, aligned in the same way.
+    pub returns: u64,
+    /// `loop` costs no more than another branch, as on AMD's processors.
+    pub has_quick_loop: bool,
+}
+
+/// Code that all blocks of a cache, or of a bundle, share.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Routines {
+    pub(crate) leave: u64,
+    /// Where every chain of indirect entries ends.
+    pub miss: u64,
+    /// Takes a return to somewhere unexpected on through the table for indirect branches.
+    pub(crate) look_up: u64,
+    /// For the places of the table of return addresses that no call has written.
+    pub stray_return: u64,
 }
 
 /// Where a translation goes. Both buffers lie within 2 GiB above `base`.
@@ -30,13 +59,13 @@ impl<'a> Buffer<'a> {
 pub struct Output<'a> {
     /// The code cache's first address, from which 32-bit offsets count.
     pub base: u64,
-    /// The first table for indirect branches. The others follow, each aligned to its size.
-    pub table: u64,
+    pub host: Host,
+    pub routines: Routines,
     pub hot: Buffer<'a>,
     /// The stubs that leave for the runtime, kept apart so that they take no instruction cache.
     pub cold: Buffer<'a>,
-    /// An exit's number is its index here.
-    pub exits: &'a mut Vec<Exit>,
+    /// Gets the direct branches that lead to stubs.
+    pub branches: &'a mut Vec<Exit>,
     /// In rising order of host address.
     pub spans: &'a mut Vec<Span>,
 }
@@ -48,48 +77,6 @@ pub struct Block {
     /// The entry that does not tick, which every block has.
     pub body: u64,
     pub guest_length: u32,
-}
-
-/// A way out of generated code. The guest's registers are whole, and `pc` is its next instruction.
-#[derive(Clone, Copy, Debug)]
-pub struct Exit {
-    pub pc: u64,
-    /// For a branch, the offset of the 32-bit displacement that can be pointed at its target.
-    /// For a poll or a probe, that of the code that goes on from `pc`, or 0.
-    pub site: u32,
-    pub kind: ExitKind,
-    /// For a direct branch, the flavour of its target.
-    pub flavour: Flavour,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ExitKind {
-    Branch,
-    /// A direct branch whose tick is still to be counted.
-    TickingBranch,
-    /// The same for an indirect one. Its target is in the context's `pc`.
-    IndirectBranch,
-    /// A counter ran out.
-    Poll,
-    /// The same, between two iterations of the `rep` instruction at `pc`.
-    Repeating,
-    Syscall,
-    /// The instruction at `pc` is [`crate::special::Special`], and has not run.
-    Special,
-    /// The instruction at `pc` has run, and its result needs correcting.
-    After,
-    Needs(Feature),
-    NeedsThisProcessor,
-    /// A `pause` has run.
-    Paused,
-    /// A guarded block's bytes have changed.
-    Stale,
-    /// The stepping flavour reached its stop.
-    Arrived,
-    /// The task may lack a permission that the instruction at `pc` needs.
-    Miss,
-    /// The instruction at `pc` may be of interest to a debugger.
-    Probe,
 }
 
 /// Maps a fault in host code, from `host` up to the next span, back to the guest.

@@ -140,6 +140,7 @@ impl Task {
         let origin = region.range.start.wrapping_sub(region.offset);
         let view = has_file.then_some(FileView { identity: region.identity, origin, stale: false });
         self.mapped(region.range, mapping, view);
+        self.space().engine.invalidate(region.written);
         self.log.memory(region.written);
     }
 }

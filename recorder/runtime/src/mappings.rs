@@ -73,7 +73,7 @@ impl Task {
 
     pub fn mapped(&mut self, range: Range, mapping: Mapping, file: Option<FileView>) {
         mirrors::remove(range);
-        self.space().engine.map(range, Region::new(&mapping, file));
+        self.space().engine.map_as_logged(range, &mapping, file);
         self.log.effect(Effect::Map { range, mapping });
     }
 

@@ -11,7 +11,7 @@ use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicPtr, Ordering};
 use retake_ordering::{Edge, Holder, Ledger, Member, Permission};
 use retake_runtime::context::{
-    HOLDS_TO_READ, HOLDS_TO_WRITE, MAY_READ, MAY_WRITE, UNIT_BITS, UNITS, unit_of,
+    HOLDS_TO_READ, HOLDS_TO_WRITE, MAY_READ, MAY_WRITE, UNIT_BITS, UNITS, permit, unit_of,
 };
 use retake_runtime::{Machine, memory};
 use retake_trace_format::record::Record;
@@ -40,9 +40,7 @@ impl Holder for &'static Mailbox {
             Permission::None => (0, 0),
         };
         let bits = if mirrors::cover_unit(unit) { held } else { held | allowed };
-        let before = self.permissions()[unit as usize].load(Ordering::Relaxed);
-        self.permissions()[unit as usize].store(bits, Ordering::Relaxed);
-        if before & !bits != 0 {
+        if permit(self.permissions(), unit, bits) & !bits != 0 {
             self.signposts().take_down(unit);
         }
     }

@@ -5,7 +5,7 @@ use crate::protocol::{Cause, Report};
 use crate::replay::{Interruption, Replay};
 use alloc::vec::Vec;
 use retake_runtime::layout::{RESERVED, page_down, page_up};
-use retake_runtime::regions::{FileView, Region};
+use retake_runtime::regions::FileView;
 use retake_runtime::vectors::{self, Vectors};
 use retake_runtime::{Coverage, Policy, memory, sys};
 use retake_trace_format::record::{Effect, FileSlice, Mapping};
@@ -217,7 +217,7 @@ impl Replay {
             origin: range.start.wrapping_sub(file.offset),
             stale: false,
         });
-        self.engine.map(range, Region::new(mapping, view));
+        self.engine.map_as_logged(range, mapping, view);
         Ok(())
     }
 

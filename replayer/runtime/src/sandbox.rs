@@ -25,7 +25,11 @@ const ALLOWED: &[(i64, u32, &[u32])] = &[
     (libc::SYS_mprotect, 0, &[]),
     (libc::SYS_mremap, 0, &[]),
     (libc::SYS_mincore, 0, &[]),
-    (libc::SYS_madvise, 2, &[libc::MADV_DONTNEED as u32, libc::MADV_POPULATE_WRITE as u32]),
+    (
+        libc::SYS_madvise,
+        2,
+        &[libc::MADV_DONTNEED as u32, libc::MADV_POPULATE_WRITE as u32, libc::MADV_HUGEPAGE as u32],
+    ),
     (libc::SYS_arch_prctl, 0, &[sys::ARCH_SET_FS as u32]),
     (libc::SYS_prctl, 0, &[libc::PR_SET_PDEATHSIG as u32]),
     (libc::SYS_clone, 0, &[FORK_FLAGS as u32]),

@@ -1,11 +1,12 @@
 //! Translated code does what the processor does.
 
-use crate::builder::Builder;
+use crate::builder::{BANK, Builder};
 use crate::host::Fault;
 use crate::instructions::OPCODES;
 use crate::lab::{FLAVOURS, Lab, PLACES};
 use crate::programs;
 use retake_runtime::Flavour;
+use retake_runtime::bundle::Head;
 
 #[test]
 fn every_opcode_matches_the_processor() {
@@ -29,6 +30,8 @@ fn every_opcode_matches_the_processor() {
                 let program = builder.finish();
                 let _note = program.blame(format!("{code:?}, {flavour:?}, guarded {guarded}"));
                 let oracle = lab.native(&program, false);
+                let first = Head { offset: BANK as u32, is_indirect: false };
+                lab.heads = (seed % 4 == 0).then(|| vec![first]);
                 lab.start(&program, guarded);
                 let outcome = lab.finish(flavour, 1);
                 lab.assert_ended_like(&outcome, &oracle);

@@ -1,19 +1,21 @@
 //! An engine and some guest memory, in which to run a program both ways and compare.
 
 use crate::builder::{Arena, Program};
+use crate::bundles;
 use crate::host::{self, Fault, Mapped};
 use crate::native::{self, COMPONENTS, Step};
 use fastrand::Rng;
 use libc::{PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
-use retake_runtime::context::{MAY_READ, MAY_WRITE, PERMISSIONS, UNITS, unit_of};
+use retake_runtime::bundle::Head;
+use retake_runtime::context::{MAY_READ, MAY_WRITE, PERMISSIONS, UNITS, permit, unit_of};
 use retake_runtime::detours::{SIGNPOSTS, Signposts};
 use retake_runtime::regions::Region;
 use retake_runtime::vectors::Vectors;
 use retake_runtime::{Engine, Flavour, Machine, Policy, Stop, memory};
 use retake_trace_format::cpu::Features;
-use retake_trace_format::record::Mapping;
-use retake_trace_format::{Protection, Range, Registers};
-use std::sync::atomic::{AtomicU64, Ordering};
+use retake_trace_format::record::{FileSlice, Mapping};
+use retake_trace_format::{FileId, Protection, Range, Registers};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 
 pub const ANYTHING: Policy =
     Policy { features: Features::ALL, this_processor: true, estimates: true, spinning: true };
@@ -57,7 +59,7 @@ struct Paged<T>(T);
 #[repr(C)]
 struct Task {
     machine: Paged<Machine>,
-    permissions: [u8; UNITS as usize],
+    permissions: [AtomicU8; UNITS as usize],
     signposts: Signposts,
 }
 
@@ -68,9 +70,11 @@ pub struct Lab {
     pub engine: Engine,
     pub machine: &'static mut Machine,
     /// By unit. They lie where checked code expects them, after the machine.
-    permissions: &'static mut [u8; UNITS as usize],
+    permissions: &'static [AtomicU8; UNITS as usize],
     pub signposts: &'static Signposts,
     pub arena: Arena,
+    /// With these, code that is not guarded runs from bundles.
+    pub heads: Option<Vec<Head>>,
     _memory: [Mapped; 2],
 }
 
@@ -95,6 +99,7 @@ impl Lab {
         // SAFETY: the range was just reserved, and lives as long as the engine.
         let mut engine = unsafe { Engine::new(base, ANYTHING) };
         engine.map(arena.data, region(3));
+        engine.set_library(bundles::LIBRARY);
         // SAFETY: a task is all integers and raw pointers.
         let Task { machine, permissions, signposts } =
             Box::leak(unsafe { Box::new_zeroed().assume_init() });
@@ -104,6 +109,7 @@ impl Lab {
             permissions,
             signposts,
             arena,
+            heads: None,
             _memory: [guest, cache],
         }
     }
@@ -111,13 +117,14 @@ impl Lab {
     /// Says what checked code may do with `range`. At first it may do nothing anywhere.
     pub fn permit(&mut self, range: Range, permission: u8) {
         for page in memory::pages(range) {
-            self.permissions[unit_of(page.start) as usize] = permission;
+            permit(self.permissions, unit_of(page.start), permission);
         }
     }
 
     pub fn is_permitted(&self, range: Range, permission: u8) -> bool {
-        memory::pages(range)
-            .all(|it| self.permissions[unit_of(it.start) as usize] & permission != 0)
+        memory::pages(range).all(|it| {
+            self.permissions[unit_of(it.start) as usize].load(Ordering::Relaxed) & permission != 0
+        })
     }
 
     fn load(&self, program: &Program) {
@@ -148,7 +155,13 @@ impl Lab {
     /// it should be `guarded`.
     pub fn start(&mut self, program: &Program, guarded: bool) {
         self.load(program);
-        self.engine.map(self.arena.code, region(if guarded { 7 } else { 5 }));
+        let file = self.heads.clone().map(|heads| {
+            bundles::order(self.arena.code, heads);
+            FileSlice { id: FileId(0), offset: 0 }
+        });
+        let protection = Protection(if guarded { 7 } else { 5 });
+        let mapping = Mapping { protection, shared: false, grows_down: false, file };
+        self.engine.map_as_logged(self.arena.code, &mapping, None);
         self.restart(program);
     }
 
@@ -221,9 +234,13 @@ impl Lab {
 
     /// Runs `program` in every way that it can be translated.
     pub fn assert_exact(&mut self, program: &Program, oracle: &Oracle, guarded: &[bool]) {
+        let rng = &mut Rng::with_seed(program.registers.gpr[0]);
+        self.engine.set_quick_loop(rng.bool());
         for flavour in FLAVOURS {
             for guarded in guarded {
-                for budget in [1, 3, MAX_TICKS] {
+                for budget in [1, 3, MAX_TICKS, 2, MAX_TICKS - 1] {
+                    self.heads = (budget == 2 || budget == MAX_TICKS - 1)
+                        .then(|| bundles::random_heads(self.arena.code, &oracle.steps, rng));
                     let _note =
                         program.blame(format!("{flavour:?}, guarded {guarded}, budget {budget}"));
                     self.start(program, *guarded);
@@ -235,7 +252,8 @@ impl Lab {
     }
 }
 
-/// Writes a program for each seed, in all places by turns, and steps it natively.
+/// Writes a program for each seed, in all places by turns, and steps it natively. Half of them run
+/// from bundles.
 pub fn for_stepped_programs(
     write: impl Fn(Arena, u64) -> Program,
     seeds: std::ops::Range<u64>,
@@ -248,7 +266,13 @@ pub fn for_stepped_programs(
             let _note = program.blame(format!("{place:?}"));
             let oracle = lab.native(&program, true);
             assert!(oracle.steps.is_sorted_by(|a, b| a.position() < b.position()));
-            check(&mut lab, &program, &oracle, &mut Rng::with_seed(seed));
+            let rng = &mut Rng::with_seed(seed);
+            lab.heads =
+                rng.bool().then(|| bundles::random_heads(lab.arena.code, &oracle.steps, rng));
+            if rng.u8(..16) == 0 {
+                lab.engine.set_quick_loop(rng.bool());
+            }
+            check(&mut lab, &program, &oracle, rng);
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod accesses;
 mod builder;
+mod bundles;
 mod changing_code;
 mod clock;
 mod detours;

@@ -7,8 +7,11 @@ use iced_x86::{
     Code, Decoder, DecoderOptions, EncodingKind, Instruction, InstructionInfoFactory, Mnemonic,
     OpKind, Register,
 };
+use retake_runtime::Engine;
 use retake_translator::context::Context;
-use retake_translator::{Buffer, Entry, Flavour, MAX_HOST_BYTES, Output, Request, Translator};
+use retake_translator::{
+    Buffer, Entry, Flavour, MAX_HOST_BYTES, Output, Request, Routines, Translator,
+};
 use std::collections::HashMap;
 use std::mem::offset_of;
 
@@ -19,10 +22,11 @@ fn translate(pc: u64, code: &[u8], room: &mut [Vec<u8>; 2]) -> Vec<Instruction> 
     let [hot, cold] = room;
     let mut out = Output {
         base: 0,
-        table: 0,
+        host: Engine::host_at(0),
+        routines: Routines::default(),
         hot: Buffer::new(hot, 0),
         cold: Buffer::new(cold, 1 << 20),
-        exits: &mut Vec::new(),
+        branches: &mut Vec::new(),
         spans: &mut Vec::new(),
     };
     let request = Request {
@@ -35,7 +39,7 @@ fn translate(pc: u64, code: &[u8], room: &mut [Vec<u8>; 2]) -> Vec<Instruction> 
         probes: &Default::default(),
         detours: &Default::default(),
     };
-    Translator::default().translate(&request, 0, &mut out).unwrap();
+    Translator::default().translate(&request, &mut out).unwrap();
     let length = out.hot.here() as usize;
     let mut host: Vec<_> =
         Decoder::new(64, &hot[..length], DecoderOptions::NONE).into_iter().collect();
@@ -80,6 +84,8 @@ fn assert_equivalent(guest: &Instruction, host: &[Instruction]) {
         .collect();
     let mut registers = initial.clone();
     let mut slots = HashMap::from([(offset_of!(Context, registers.gs_base) as u64, GS_BASE)]);
+    let home = |number: usize| (offset_of!(Context, registers.gpr) + 8 * number) as u64;
+    slots.extend([Register::R10, Register::R11].map(|it| (home(it.number()), initial[&it])));
     let mut copies = 0;
     for instruction in host {
         let (first, slot) = (instruction.op0_register(), instruction.memory_displacement64());

@@ -46,6 +46,18 @@ pub(crate) enum Trigger<'a> {
 pub(crate) type Triggers<'a> = [Option<Trigger<'a>>; 3];
 
 impl Probes {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.code.is_empty() && self.memory.is_none() && self.sites_except.is_none()
+    }
+
+    /// Whether code in `range` is translated as if there were none.
+    pub fn spare(&self, range: Range) -> bool {
+        !self.exact_flags
+            && self.memory.is_none()
+            && self.sites_except.is_none()
+            && !self.code.iter().any(|probe| probe.range.overlaps(range))
+    }
+
     pub(crate) fn triggers(
         &self,
         factory: &mut InstructionInfoFactory,

@@ -1,0 +1,192 @@
+//! Bundles: a library for the other tests, and what only a bundle could get wrong.
+
+use crate::builder::{BANK, Builder};
+use crate::lab::{ANYTHING, Lab, PLACES, Place, for_stepped_programs};
+use crate::native::Step;
+use crate::programs;
+use fastrand::Rng;
+use iced_x86::code_asm::{qword_ptr, rbx, rsp};
+use retake_runtime::bundle::{Head, Recipe};
+use retake_runtime::{Flavour, Library, Policy, Shelf, Stop, memory};
+use retake_trace_format::Gpr::{Rbx, Rcx};
+use retake_trace_format::Range;
+use retake_trace_format::cpu::{Feature, Features};
+use retake_trace_format::record::FileSlice;
+use std::cell::{Cell, RefCell};
+
+thread_local! {
+    /// Where the guest's code is, and the heads that its next bundles get.
+    static ORDER: RefCell<(u64, Vec<Head>)> = RefCell::default();
+    static MISSES: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Made(&'static [u8]);
+
+impl Shelf for Made {
+    fn bundle(&self) -> Option<&'static [u8]> {
+        Some(self.0)
+    }
+
+    fn miss(&self, _: Head) {
+        MISSES.set(MISSES.get() + 1);
+    }
+}
+
+fn open(_: FileSlice, recipe: &Recipe) -> Option<Box<dyn Shelf>> {
+    let (start, heads) = ORDER.with_borrow(Clone::clone);
+    let read = |offset, room: &mut [u8]| memory::read_prefix(start + u64::from(offset), room);
+    Some(Box::new(Made(recipe.build(heads, read).expect("it is small").leak())))
+}
+
+pub const LIBRARY: Library = Library { features: Features::ALL, open };
+
+pub fn order(code: Range, heads: Vec<Head>) {
+    ORDER.set((code.start, heads));
+}
+
+/// Where the program's branches led, each with the given odds.
+fn targets(code: Range, steps: &[Step], mut is_kept: impl FnMut() -> bool) -> Vec<Head> {
+    let head = |step: &Step, is_indirect| Head {
+        offset: step.registers.pc.wrapping_sub(code.start) as u32,
+        is_indirect,
+    };
+    let jumped = steps.windows(2).filter_map(|pair| {
+        let instruction = pair[0].instruction();
+        let is_indirect = instruction.near_branch_target() == 0;
+        (pair[1].registers.pc != instruction.next_ip() || pair[1].tick != pair[0].tick)
+            .then(|| head(&pair[1], is_indirect))
+    });
+    steps
+        .first()
+        .map(|step| head(step, false))
+        .into_iter()
+        .chain(jumped)
+        .filter(|_| is_kept())
+        .collect()
+}
+
+/// All or some of the targets, other instructions, and places that are none.
+pub fn random_heads(code: Range, steps: &[Step], rng: &mut Rng) -> Vec<Head> {
+    let share = rng.choice([2, 3, 4, 4]).unwrap();
+    let mut heads = targets(code, steps, || rng.u8(..4) < share);
+    for _ in 0..steps.len().min(rng.choice([0, 3, 30]).unwrap()) {
+        let pc = steps[rng.usize(..steps.len())].registers.pc + rng.choice([0, 0, 1]).unwrap();
+        heads.push(Head { offset: pc.wrapping_sub(code.start) as u32, is_indirect: rng.bool() });
+    }
+    heads
+}
+
+#[test]
+fn with_every_target_little_is_left_to_translate() {
+    let (mut heads_wanted, mut misses) = (0, 0);
+    for_stepped_programs(programs::random, 500_000..500_060, |lab, program, oracle, _| {
+        let heads = targets(lab.arena.code, &oracle.steps, || true);
+        heads_wanted += heads.len();
+        lab.heads = Some(heads);
+        lab.start(program, false);
+        MISSES.set(0);
+        let outcome = lab.finish(Flavour::Plain, 1000);
+        lab.assert_ended_like(&outcome, oracle);
+        misses += MISSES.get();
+    });
+    assert!(misses > 0 && misses < heads_wanted / 10, "{misses} misses, {heads_wanted} heads");
+}
+
+#[test]
+fn running_code_can_be_bundled_at_any_poll() {
+    for_stepped_programs(programs::random, 600_000..600_090, |lab, program, oracle, rng| {
+        lab.heads = Some(Vec::new());
+        lab.start(program, false);
+        for _ in 0..3 {
+            let outcome = lab.finish_with(|lab| {
+                if rng.u8(..8) == 0 {
+                    assert!(lab.engine.bundle_up(lab.arena.code.start, Flavour::Plain));
+                }
+                lab.machine.set_budget(rng.u64(1..4), 100);
+                Flavour::Plain
+            });
+            lab.assert_ended_like(&outcome, oracle);
+            lab.restart(program);
+        }
+    });
+}
+
+#[test]
+fn hot_code_is_bundled_by_itself() {
+    let mut lab = Lab::new(Place::High);
+    let mut builder = Builder::started(lab.arena, 0);
+    builder.set(Rcx, 5_000_000);
+    builder.short(&[0xe2], builder.here()); // loop
+    let program = builder.finish();
+    lab.heads = Some(Vec::new());
+    lab.start(&program, false);
+    while lab.run(Flavour::Plain) == Stop::Poll {
+        lab.machine.set_budget(10_000, 1);
+    }
+    assert_eq!(lab.machine.position().tick, 4_999_999);
+    assert!(lab.engine.runs_from_bundle(program.registers.pc, Flavour::Plain));
+}
+
+/// The table of return addresses leads into the old code.
+#[test]
+fn code_that_changes_during_a_call_is_returned_to_as_it_is_now() {
+    for (place, is_bundled) in PLACES.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let mut lab = Lab::new(place);
+        let mut builder = Builder::started(lab.arena, 0);
+        let function = builder.here();
+        builder.put(&[0x0f, 0x05, 0xc3]); // syscall; ret
+        builder.begin(lab.arena.code.start);
+        builder.relative(&[0xe8], function, &[]);
+        let operand = builder.here() + 2;
+        builder.set(Rbx, 1);
+        let program = builder.finish();
+        let head = |offset: u64| Head { offset: offset as u32, is_indirect: false };
+        lab.heads = is_bundled.then(|| [0, BANK, BANK + 2].map(head).into());
+        lab.start(&program, false);
+        assert_eq!(lab.run(Flavour::Plain), Stop::Syscall);
+        assert_eq!(lab.engine.runs_from_bundle(function, Flavour::Plain), is_bundled);
+        memory::write(operand, &[2]).unwrap();
+        lab.engine.invalidate(Range::new(operand, 1));
+        lab.machine.registers_mut().pc += 2;
+        assert_eq!(lab.finish(Flavour::Plain, 10).registers[Rbx], 2);
+        assert!(!lab.engine.runs_from_bundle(function, Flavour::Plain));
+    }
+}
+
+#[test]
+fn a_return_to_elsewhere_keeps_the_flags() {
+    for place in PLACES {
+        let mut lab = Lab::new(place);
+        for variant in 0..12 {
+            let mut builder = Builder::started(lab.arena, variant);
+            let function = builder.here();
+            builder.assemble(|a| {
+                a.mov(rbx, qword_ptr(rsp))?;
+                a.lea(rbx, qword_ptr(rbx + 2))?;
+                a.mov(qword_ptr(rsp), rbx)?;
+                a.ret()
+            });
+            builder.begin(lab.arena.code.start);
+            // A stack pointer that is out of line must not spoil its neighbours' return addresses.
+            builder.assemble(|a| a.lea(rsp, qword_ptr(rsp - variant as i32)));
+            builder.relative(&[0xe8], function, &[]);
+            builder.put(&[0x31, 0xc0]); // xor eax, eax
+            builder.observe_flags();
+            let program = builder.finish();
+            let oracle = lab.native(&program, true);
+            lab.assert_exact(&program, &oracle, &[false, true]);
+        }
+    }
+}
+
+#[test]
+fn a_bundle_that_may_use_more_than_the_policy_allows_is_not_used() {
+    let mut lab = Lab::new(Place::High);
+    let mut builder = Builder::started(lab.arena, 0);
+    builder.put(&[0xf3, 0x0f, 0xb8, 0xc1]); // popcnt
+    let program = builder.finish();
+    lab.heads = Some(vec![Head { offset: BANK as u32, is_indirect: false }]);
+    lab.engine.set_policy(Policy { features: Features(0), ..ANYTHING });
+    lab.start(&program, false);
+    assert_eq!(lab.run(Flavour::Plain), Stop::Needs(Feature::Popcnt));
+}

@@ -1,0 +1,259 @@
+//! Makes a bundle, in two passes over its heads: one to learn, and one to emit.
+
+use super::format::{self, ENTRIES, Parts, Place};
+use super::{COLD_START, Heads, Note, NoteKind};
+use crate::detours::Detours;
+use crate::emitter::Emitter;
+use crate::probes::Probes;
+use crate::{
+    Buffer, Entry, Exit, Flavour, Host, MAX_GUEST_BYTES, MAX_HOST_BYTES, Output, Policy, Request,
+    Routines, Span, Translator,
+};
+use alloc::vec::Vec;
+use retake_trace_format::cpu::Features;
+use retake_trace_format::{Gpr, Range};
+
+/// A bundle has no more heads than this, and no more code.
+pub const MAX_HEADS: usize = 1 << 20;
+const MAX_CODE: usize = 64 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Head {
+    /// From the start of the recipe's range.
+    pub offset: u32,
+    /// An indirect branch leads there. Direct ones are found from the code.
+    pub is_indirect: bool,
+}
+
+/// All that a bundle depends on, but for the guest's bytes and the heads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Recipe {
+    /// Where the guest's code is. Unless that is [low](Recipe::is_low), it may be moved by pages.
+    pub range: Range,
+    pub flavour: Flavour,
+    /// Instructions that need others are left out.
+    pub features: Features,
+    pub host: Host,
+}
+
+impl Recipe {
+    /// The one that serves for code in `range`, and wherever else it can.
+    pub fn new(range: Range, flavour: Flavour, features: Features, host: Host) -> Self {
+        /// No operand can reach from here to an address that has a shorter form.
+        const ANYWHERE: u64 = 1 << 46;
+        let start = if Self::is_low(range.start) { range.start } else { ANYWHERE };
+        Self { range: Range::new(start, range.length), flavour, features, host }
+    }
+
+    /// Programs that are not position-independent lie there, and have shorter translations.
+    pub fn is_low(address: u64) -> bool {
+        address < 1 << 31
+    }
+
+    /// `read` fills the start of a buffer from an offset into the range, and says how much of it.
+    /// Returns `None` if the bundle would be too large.
+    pub fn build(
+        &self,
+        mut wanted: Vec<Head>,
+        mut read: impl FnMut(u32, &mut [u8]) -> usize,
+    ) -> Option<Vec<u8>> {
+        wanted.retain(|head| u64::from(head.offset) < self.range.length);
+        wanted.sort_unstable();
+        let mut offsets: Vec<u32> = wanted.iter().map(|head| head.offset).collect();
+        offsets.dedup();
+        if offsets.len() > MAX_HEADS {
+            return None;
+        }
+        let mut heads = Heads::new(self.range.start, &offsets);
+        for head in wanted.into_iter().filter(|head| head.is_indirect) {
+            let index = heads.index_of(self.range.start + u64::from(head.offset))?;
+            heads.facts[index].add(Entry::Indirect);
+        }
+
+        let (probes, detours) = (Probes::default(), Detours::default());
+        let policy = Policy {
+            features: self.features,
+            this_processor: false,
+            estimates: false,
+            spinning: false,
+        };
+        let mut translator = Translator::default();
+        let mut at = |offset: u32, action: &mut dyn FnMut(&Request)| {
+            let mut code = [0; MAX_GUEST_BYTES];
+            let most = (self.range.length - u64::from(offset)).min(MAX_GUEST_BYTES as u64);
+            let length = read(offset, &mut code[..most as usize]);
+            action(&Request {
+                pc: self.range.start + u64::from(offset),
+                code: &code[..length],
+                entry: Entry::Plain,
+                flavour: self.flavour,
+                guarded: false,
+                policy,
+                probes: &probes,
+                detours: &detours,
+            });
+        };
+        for (index, offset) in offsets.iter().enumerate() {
+            at(*offset, &mut |request| {
+                // In a bundle, what is cut short only makes an empty block.
+                let _ = translator.decode(request, Some(&heads));
+                heads.learn(index, &translator.block, self.flavour);
+            });
+        }
+        heads.settle();
+
+        let mut draft = Draft::new(self.host);
+        for (index, offset) in offsets.iter().enumerate() {
+            draft.places.push(Place { offset: *offset, ..Place::default() });
+            if !heads.facts[index].is_left_out {
+                at(*offset, &mut |request| draft.add(&mut translator, request, &heads, index));
+            }
+            if draft.hot.used + draft.cold.used > MAX_CODE {
+                return None;
+            }
+        }
+        Some(draft.finish(self, &heads))
+    }
+}
+
+#[derive(Default)]
+struct Part {
+    bytes: Vec<u8>,
+    used: usize,
+    notes: Vec<Note>,
+}
+
+impl Part {
+    fn buffer(&mut self, start: u64) -> Buffer<'_> {
+        self.bytes.resize(self.used + MAX_HOST_BYTES, 0);
+        let (bytes, address) = (&mut self.bytes[self.used..], start + self.used as u64);
+        Buffer { bytes, address, used: 0, notes: Some(&mut self.notes) }
+    }
+
+    fn word(&mut self, at: u64) -> &mut [u8; 4] {
+        self.bytes[(at % COLD_START) as usize..].first_chunk_mut().expect("it was emitted")
+    }
+}
+
+struct Draft {
+    host: Host,
+    routines: Routines,
+    hot: Part,
+    cold: Part,
+    /// By head.
+    places: Vec<Place>,
+    /// The branches between its blocks, and for a moment those that leave.
+    branches: Vec<Exit>,
+    spans: Vec<Span>,
+}
+
+impl Draft {
+    fn new(host: Host) -> Self {
+        let mut draft = Self {
+            host,
+            routines: Routines::default(),
+            hot: Part::default(),
+            cold: Part::default(),
+            places: Vec::new(),
+            branches: Vec::new(),
+            spans: Vec::new(),
+        };
+        draft.routines = draft.emit(Translator::emit_routines);
+        draft
+    }
+
+    fn emit<T>(&mut self, write: impl FnOnce(&mut Output) -> T) -> T {
+        let mut out = Output {
+            base: 0,
+            host: self.host,
+            routines: self.routines,
+            hot: self.hot.buffer(0),
+            cold: self.cold.buffer(COLD_START),
+            branches: &mut self.branches,
+            spans: &mut self.spans,
+        };
+        let result = write(&mut out);
+        let (hot, cold) = (out.hot.used, out.cold.used);
+        self.hot.used += hot;
+        self.cold.used += cold;
+        result
+    }
+
+    /// Emits the block of head `index`.
+    fn add(&mut self, translator: &mut Translator, request: &Request, heads: &Heads, index: usize) {
+        let _ = translator.decode(request, Some(heads));
+        let (facts, first_branch) = (heads.facts[index], self.branches.len());
+        let (body, entries) = self.emit(|out| {
+            let mut emitter = Emitter::new(request, &translator.block, Some(heads), out);
+            let mut entries = [None; ENTRIES.len()];
+            let mut wanted = (0..ENTRIES.len()).filter(|it| facts.has(ENTRIES[*it])).peekable();
+            let mut jumps_to_body = [None; ENTRIES.len()];
+            let mut is_apart = true;
+            while let Some(which) = wanted.next() {
+                entries[which] = Some(emitter.prologue(ENTRIES[which], is_apart));
+                is_apart = !(ENTRIES[which] == Entry::TickingCall && facts.has(Entry::Call));
+                if !is_apart {
+                    // Arriving again as by the other kind of call costs less than a jump over that.
+                    emitter.out.hot.copy(Gpr::R10, Gpr::Rsp);
+                    continue;
+                }
+                emitter.reload(facts.scratch);
+                let hot = &mut emitter.out.hot;
+                jumps_to_body[which] = wanted.peek().map(|_| hot.jump_to_next() - hot.address);
+            }
+            let body = emitter.out.hot.here();
+            for site in jumps_to_body.into_iter().flatten() {
+                emitter.out.hot.aim(site as usize, body);
+            }
+
+            emitter.lost = !facts.scratch;
+            if let Some(end) = emitter.body(&mut translator.info) {
+                let is_next = heads.index_of(end) == Some(index + 1);
+                match heads.find(end).filter(|_| is_next) {
+                    Some(next) if !ENTRIES.iter().any(|entry| next.has(*entry)) => {
+                        emitter.reload(next.scratch)
+                    }
+                    _ => emitter.continue_at(end),
+                }
+            }
+            (body, entries)
+        });
+        let place = &mut self.places[index];
+        place.body = Some(body as u32);
+        place.distances = entries.map(|entry| entry.map_or(0, |entry| (body - entry) as u16));
+
+        let mut at = first_branch;
+        while let Some(branch) = self.branches.get(at) {
+            match heads.find(branch.pc) {
+                Some(_) if branch.flavour == request.flavour => at += 1,
+                _ => _ = self.branches.swap_remove(at),
+            }
+        }
+    }
+
+    fn finish(mut self, recipe: &Recipe, heads: &Heads) -> Vec<u8> {
+        for branch in &self.branches {
+            let place = &self.places[heads.index_of(branch.pc).expect("it leads to a head")];
+            let target = place.entry(branch.entry).expect("the first pass saw the branch");
+            *self.hot.word(branch.site) = target.wrapping_sub(branch.site as u32 + 4).to_le_bytes();
+        }
+        // Whole cache lines, so that no site that can be linked comes to lie across two.
+        let cold_start = self.hot.used.next_multiple_of(64);
+        let gap = COLD_START as u32 - cold_start as u32;
+        let mut moves = Vec::new();
+        for (part, change) in [(&mut self.hot, gap.wrapping_neg()), (&mut self.cold, gap)] {
+            for note in core::mem::take(&mut part.notes) {
+                if note.kind == NoteKind::Crossing {
+                    let word = part.word(note.at.into());
+                    *word = u32::from_le_bytes(*word).wrapping_add(change).to_le_bytes();
+                } else if !Recipe::is_low(recipe.range.start) {
+                    let is_cold = u64::from(note.at) >= COLD_START;
+                    moves.push(Note { at: note.at - if is_cold { gap } else { 0 }, ..note });
+                }
+            }
+        }
+        self.hot.bytes.resize(cold_start, 0);
+        let code = [&self.hot.bytes[..], &self.cold.bytes[..self.cold.used]];
+        format::encode(recipe, &Parts { places: &self.places, spans: &self.spans, moves, code })
+    }
+}

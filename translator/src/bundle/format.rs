@@ -1,0 +1,203 @@
+//! A bundle as bytes: a header, the heads, the spans, the places that move, and the code.
+//!
+//! Only the translator that made a bundle may read it, and whoever stores one guards it against
+//! damage. It is used where it lies, so that loading costs little more than copying its code.
+
+use super::{Head, Note, NoteKind, Recipe};
+use crate::context::{PERMISSIONS, UNIT_BITS, UNITS};
+use crate::{Block, Entry, Flavour, Host, Repair, Span};
+use alloc::borrow::Cow;
+use alloc::vec::Vec;
+use retake_trace_format::cpu::Features;
+use retake_trace_format::{Gpr, Range};
+
+/// The entries that a head may have besides its body, in the order of their code. Only the last that
+/// it has needs no jump to the body.
+pub const ENTRIES: [Entry; 4] = [Entry::Indirect, Entry::TickingCall, Entry::Call, Entry::Ticking];
+
+const HEADER_WORDS: usize = 12;
+const PLACE_SIZE: usize = 16;
+const SPAN_SIZE: usize = 9;
+/// A place that moves has its kind above this many bits of offset.
+const MOVE_BITS: u32 = 30;
+const MOVING: [NoteKind; 3] = [NoteKind::Address, NoteKind::NegatedAddress, NoteKind::Permission];
+
+/// A span's last byte is one of these, or the register that is in the first spill slot.
+const COPIED: u8 = 16;
+const REP: u8 = 17;
+const NOTHING_SPILLED: u8 = 18;
+
+/// Where a head's code is.
+#[derive(Clone, Copy, Default)]
+pub struct Place {
+    pub offset: u32,
+    /// `None` if it was left out.
+    pub body: Option<u32>,
+    /// How far before the body each of [`ENTRIES`] lies, or 0 if it has none.
+    pub distances: [u16; ENTRIES.len()],
+}
+
+impl Place {
+    pub fn entry(&self, entry: Entry) -> Option<u32> {
+        let distance = match ENTRIES.iter().position(|it| *it == entry) {
+            Some(which) => Some(self.distances[which]).filter(|distance| *distance != 0)?,
+            None => (entry == Entry::Plain).then_some(0)?,
+        };
+        Some(self.body? - u32::from(distance))
+    }
+
+    fn decode(bytes: &[u8; PLACE_SIZE]) -> Self {
+        let (words, halves) = (bytes.as_chunks().0, bytes[8..].as_chunks().0);
+        Self {
+            offset: u32::from_le_bytes(words[0]),
+            body: u32::from_le_bytes(words[1]).checked_sub(1),
+            distances: core::array::from_fn(|which| u16::from_le_bytes(halves[which])),
+        }
+    }
+}
+
+pub struct Parts<'a> {
+    pub places: &'a [Place],
+    pub spans: &'a [Span],
+    pub moves: Vec<Note>,
+    pub code: [&'a [u8]; 2],
+}
+
+pub fn encode(recipe: &Recipe, parts: &Parts) -> Vec<u8> {
+    let Recipe { range, flavour, features, host } = *recipe;
+    let sizes = [
+        parts.places.len() * PLACE_SIZE,
+        parts.spans.len() * SPAN_SIZE,
+        parts.moves.len() * 4,
+        parts.code[0].len() + parts.code[1].len(),
+    ];
+    let mut bytes = Vec::with_capacity(8 * HEADER_WORDS + sizes.iter().sum::<usize>());
+    let about = [range.start, range.length, flavour as u64, features.0];
+    let host = [host.tables[0], host.tables[1], host.returns, host.has_quick_loop.into()];
+    for word in about.into_iter().chain(host).chain(sizes.map(|size| size as u64)) {
+        bytes.extend(word.to_le_bytes());
+    }
+    for place in parts.places {
+        bytes.extend(place.offset.to_le_bytes());
+        bytes.extend(place.body.map_or(0, |body| body + 1).to_le_bytes());
+        bytes.extend(place.distances.map(u16::to_le_bytes).as_flattened());
+    }
+    for span in parts.spans {
+        bytes.extend(span.host.to_le_bytes());
+        bytes.extend(((span.pc - range.start) as u32).to_le_bytes());
+        bytes.push(match span.repair {
+            Repair::Copied => COPIED,
+            Repair::Rep => REP,
+            Repair::Spilled(first, None) => first.map_or(NOTHING_SPILLED, |it| it as u8),
+            _ => unreachable!("a bundle has no guards, probes or detours"),
+        });
+    }
+    for note in &parts.moves {
+        let kind = MOVING.iter().position(|kind| *kind == note.kind).expect("it moves");
+        bytes.extend((note.at | (kind as u32) << MOVE_BITS).to_le_bytes());
+    }
+    parts.code.iter().for_each(|code| bytes.extend_from_slice(code));
+    bytes
+}
+
+pub struct Bundle<'a> {
+    pub recipe: Recipe,
+    pub index: Index<'a>,
+    moves: &'a [u8],
+    code: &'a [u8],
+}
+
+/// What is still needed of a bundle once its code is in place. Host addresses count from there.
+#[derive(Clone)]
+pub struct Index<'a> {
+    places: Cow<'a, [u8]>,
+    spans: Cow<'a, [u8]>,
+}
+
+impl<'a> Bundle<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (header, mut rest) = bytes.split_at_checked(8 * HEADER_WORDS)?;
+        let word = |index: usize| u64::from_le_bytes(header.as_chunks().0[index]);
+        let recipe = Recipe {
+            range: Range::new(word(0), word(1)),
+            flavour: *Flavour::ALL.get(word(2) as usize)?,
+            features: Features(word(3)),
+            host: Host {
+                tables: [word(4), word(5)],
+                returns: word(6),
+                has_quick_loop: word(7) != 0,
+            },
+        };
+        let mut take = |index| rest.split_off(..word(index) as usize);
+        let index = Index { places: take(8)?.into(), spans: take(9)?.into() };
+        Some(Self { recipe, index, moves: take(10)?, code: take(11)? })
+    }
+
+    pub fn code_length(&self) -> usize {
+        self.code.len()
+    }
+
+    /// Fills `room`, which begins a cache line, with the code for guest code at `start`.
+    pub fn place(&self, room: &mut [u8], start: u64) {
+        room.copy_from_slice(self.code);
+        let distance = start.wrapping_sub(self.recipe.range.start);
+        for word in self.moves.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)) {
+            let at = &mut room[(word % (1 << MOVE_BITS)) as usize..];
+            let kind = MOVING[(word >> MOVE_BITS) as usize];
+            if kind == NoteKind::Permission {
+                let place = at.first_chunk_mut().expect("it lies in the code");
+                let unit =
+                    u32::from_le_bytes(*place) - PERMISSIONS + (distance as u32 >> UNIT_BITS);
+                *place = (PERMISSIONS + unit % UNITS).to_le_bytes();
+            } else {
+                let place = at.first_chunk_mut().expect("it lies in the code");
+                let by = if kind == NoteKind::Address { distance } else { distance.wrapping_neg() };
+                *place = u64::from_le_bytes(*place).wrapping_add(by).to_le_bytes();
+            }
+        }
+    }
+}
+
+impl Index<'_> {
+    pub fn into_owned(self) -> Index<'static> {
+        Index { places: self.places.into_owned().into(), spans: self.spans.into_owned().into() }
+    }
+
+    fn places(&self) -> &[[u8; PLACE_SIZE]] {
+        self.places.as_chunks().0
+    }
+
+    /// Those that were left out too, so that asking for them again is known to be no use.
+    pub fn heads(&self) -> impl ExactSizeIterator<Item = Head> {
+        self.places().iter().map(Place::decode).map(|place| Head {
+            offset: place.offset,
+            is_indirect: place.entry(Entry::Indirect).is_some(),
+        })
+    }
+
+    /// The offset of each head that has an indirect entry, and of that.
+    pub fn indirect_entries(&self) -> impl Iterator<Item = (u32, u32)> {
+        let places = self.places().iter().map(Place::decode);
+        places.filter_map(|place| Some((place.offset, place.entry(Entry::Indirect)?)))
+    }
+
+    pub fn find(&self, offset: u32, entry: Entry) -> Option<Block> {
+        let index = self.places().binary_search_by_key(&offset, |it| Place::decode(it).offset);
+        let place = Place::decode(&self.places()[index.ok()?]);
+        Some(Block { entry: place.entry(entry)?.into(), body: place.body?.into(), guest_length: 1 })
+    }
+
+    /// The span that holds the host offset `at`, for guest code at `start`.
+    pub fn span_at(&self, at: u32, start: u64) -> Span {
+        let word =
+            |span: &[u8; SPAN_SIZE], index: usize| u32::from_le_bytes(span.as_chunks().0[index]);
+        let spans = self.spans.as_chunks().0;
+        let span = &spans[spans.partition_point(|span| word(span, 0) <= at) - 1];
+        let repair = match span[SPAN_SIZE - 1] {
+            COPIED => Repair::Copied,
+            REP => Repair::Rep,
+            register => Repair::Spilled(Gpr::ALL.get(usize::from(register)).copied(), None),
+        };
+        Span { pc: start + u64::from(word(span, 1)), host: word(span, 0), repair }
+    }
+}
