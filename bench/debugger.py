@@ -13,7 +13,6 @@ import random
 import re
 import signal
 import statistics
-import subprocess
 import sys
 import tempfile
 import threading
@@ -21,12 +20,12 @@ from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
+from harness import BUILT, ROOT, Bench, Failure
+from harness import check_binaries, describe_machine, new_parser, output_of, spread, tool
 from prompt import Child, Prompt, build, gdb_command
-from run import ROOT, Bench, Command, Failure, check_binaries, describe_machine, new_parser, spread, tool
 from timeline import row, times_row
 
 UNIT, MAIN, TIMELINE = (ROOT / "bench" / name for name in ("large_unit.cc", "large_main.cc", "timeline.c"))
-CACHE = ROOT / "target/bench"
 DWARF_BYTES = 200_000_000
 # The large program's arguments. The last is too long for the debugger's first lines to wait for.
 RUNS = {"succeeds": ("0", "succeed"), "crashes": ("0", "crash"), "crashes after 3 s": ("3", "crash")}
@@ -35,13 +34,6 @@ STEPS, STEP_TARGET_MS = 10, 100
 STEP_SECONDS = 10
 PATIENCE = 600
 PROMPT = "start to prompt"
-
-
-def output_of(command: Command) -> str:
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        raise Failure(f"{command[0]} failed:\n{done.stderr[-2000:]}")
-    return done.stdout
 
 
 def debug_sections(program: Path) -> dict[str, int]:
@@ -63,10 +55,10 @@ def link_copies(scratch: Path, count: int, program: Path) -> int:
 
 def large_program(scratch: Path) -> Path:
     recipe = [UNIT.read_text(), MAIN.read_text(), str(ROOT), DWARF_BYTES, output_of([tool("g++"), "--version"])]
-    program = CACHE / f"large-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]}"
+    program = BUILT / f"large-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]}"
     if not program.exists():
         print(f"bench: building {program}", file=sys.stderr)
-        CACHE.mkdir(parents=True, exist_ok=True)
+        BUILT.mkdir(parents=True, exist_ok=True)
         for source, name in ((UNIT, "unit.o"), (MAIN, "main.o")):
             output_of([tool("g++"), "-O2", "-g", "-c", source, "-o", scratch / name])
         # The linker merges what the copies share, so only a link tells what one more adds.

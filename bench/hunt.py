@@ -16,7 +16,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from run import TESTPROGS, Bench, Command, Failure, check_binaries, describe_machine, new_parser, tool
+from harness import TESTPROGS, Bench, Command, Failure, check_binaries, describe_machine, new_parser, tool
 
 FLAKY = TESTPROGS / "flaky"
 COMPILERS = {

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from run import TESTPROGS, Bench, Command, Failure, tool
+from harness import TESTPROGS, Bench, Command, Failure, tool
 
 MARKER = b"@@ready@@\n"
 

@@ -19,8 +19,8 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
+from harness import ROOT, TESTPROGS, Bench, Command, Failure, check_binaries, describe_machine, new_parser
 from prompt import Child, Prompt, build, gdb_command
-from run import ROOT, TESTPROGS, Bench, Command, Failure, check_binaries, describe_machine, new_parser
 
 # Those in debugging/ that need arguments, and a library.
 NOT_RUNNABLE = {"failing", "merged", "plugin"}

@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from run import Bench, Failure
+from harness import Bench, Failure
 
 SIGINT_STOP = "T02"
 

@@ -13,7 +13,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from run import ROOT, Bench, Command, Failure, check_binaries, compile_c, describe_machine, new_parser
+from harness import ROOT, Bench, Command, Failure, check_binaries, compile_c, describe_machine, new_parser
 
 # The larger amount of each.
 WORKLOADS = {

@@ -16,8 +16,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from run import ROOT, TESTPROGS, Bench, Command, Failure
-from run import check_binaries, compile_c, describe_machine, new_parser, tool
+from harness import ROOT, TESTPROGS, Bench, Command, Failure
+from harness import check_binaries, compile_c, describe_machine, new_parser, tool
 
 MODES = ("serial", "parallel", "auto")
 # What "in step with the work" allows: the cost of a thread, at four times as many threads.

@@ -16,8 +16,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from harness import ROOT, Bench, Failure, check_binaries, compile_c, describe_machine, new_parser
 from remote import Gauge, Reply, Server
-from run import ROOT, Bench, Failure, check_binaries, compile_c, describe_machine, new_parser
 
 DEFAULT_BUDGET_MB, SMALL_BUDGET_MB = 2000, 100
 HITS = 10_000_000
