@@ -54,7 +54,8 @@ def print_launches(bench: Bench, count: int) -> None:
     with bench.empty_cache():
         launches = [launch(bench, program, test) for test in chosen]
 
-    print(f"\n| launches of a {program.stat().st_size / MB:.0f} MB test binary | native, ms each | record, ms each | ratio |")
+    megabytes = program.stat().st_size / MB
+    print(f"\n| launches of a {megabytes:.0f} MB test binary | native, ms each | record, ms each | ratio |")
     print("|---|--:|--:|--:|")
     tenth = count // 10
     for name, part in (

@@ -7,7 +7,7 @@ from harness import PATH, BadStatus, Bench, Command, Run, print_row, tool
 from rounds import Measured
 from workloads import WORKLOADS
 
-PATIENCE = 60
+PATIENCE = 40
 TIMED_OUT = 124
 RR_TRACE = "rr-trace"
 

@@ -89,8 +89,8 @@ def print_workload(name: str, measured: Measured) -> None:
 def print_mean(results: Sequence[Measured]) -> None:
     columns = zip(*(measured.ratios() for measured in results))
     record, replay, cold = (statistics.geometric_mean(map(statistics.median, column)) for column in columns)
-    title = f"geometric mean of {', '.join(IN_MEAN)}"
-    print_row(title, "", f"{record:.2f}x", against(record, MEAN_TARGET), f"{cold:.2f}x", f"{replay:.2f}x", "", "", "")
+    target = against(record, MEAN_TARGET)
+    print_row("geometric mean", "", f"{record:.2f}x", target, f"{cold:.2f}x", f"{replay:.2f}x", "", "", "")
 
 
 def print_workloads(bench: Bench, names: Sequence[str], runs: int) -> dict[str, Measured]:

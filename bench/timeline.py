@@ -98,7 +98,8 @@ class Session:
 
     def first_pass(self) -> tuple[list[Reply], list[str]]:
         """Ctrl-C comes at random times, which also gives moments to come back to."""
-        replies, moments = [], []
+        replies: list[Reply] = []
+        moments: list[str] = []
         with self.point(self.code("finish")):
             while not replies or replies[-1].latency:
                 replies.append(self.server.ask("c", self.dice.uniform(0, self.seconds / 20)))
