@@ -354,6 +354,7 @@ fn kind_name(kind: FailureKind) -> &'static str {
         FailureKind::Signal(_) | FailureKind::Timeout => "signal",
         FailureKind::Assertion => "assertion",
         FailureKind::Panic => "panic",
+        FailureKind::ReturnedError => "error",
         FailureKind::Exception => "exception",
         FailureKind::Terminate => "terminate",
         FailureKind::Expectation => "expectation",

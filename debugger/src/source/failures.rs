@@ -23,6 +23,8 @@ pub enum FailureKind {
     Timeout,
     Assertion,
     Panic,
+    /// A Rust test or `main` returned `Err`.
+    ReturnedError,
     Exception,
     /// `std::terminate`, with no exception.
     Terminate,
@@ -55,18 +57,21 @@ enum Reporter {
     /// The register holds the condition.
     Assert(Option<Gpr>),
     Panic,
+    ReturnedError,
     Terminate,
     GoogleTest,
     Summary,
     UndefinedBehaviour,
 }
 
-const REPORTERS: [(&str, Reporter); 11] = [
+const REPORTERS: [(&str, Reporter); 12] = [
     ("__assert_fail", Reporter::Assert(Some(Gpr::Rdi))),
     ("__assert_perror_fail", Reporter::Assert(None)),
     ("std::__glibcxx_assert_fail", Reporter::Assert(Some(Gpr::Rcx))),
     ("std::panicking::panic_with_hook", Reporter::Panic),
     ("std::panicking::rust_panic_with_hook", Reporter::Panic),
+    // Only the `Termination` of a `Result` calls it.
+    ("std::io::stdio::attempt_print_to_stderr", Reporter::ReturnedError),
     ("std::terminate", Reporter::Terminate),
     ("__gnu_cxx::__verbose_terminate_handler", Reporter::Terminate),
     ("testing::UnitTest::AddTestPartResult", Reporter::GoogleTest),
@@ -154,7 +159,10 @@ impl<'a> Session<'a> {
         let process = self.debugger.process();
         let mut breakpoints = Vec::new();
         for (id, (name, reporter)) in REPORTERS.iter().enumerate() {
-            let is_fatal = matches!(reporter, Reporter::Assert(_) | Reporter::Terminate);
+            let is_fatal = matches!(
+                reporter,
+                Reporter::Assert(_) | Reporter::Terminate | Reporter::ReturnedError
+            );
             if !is_fatal || culprit::has_failed(process) {
                 breakpoints.extend(self.breakpoints_on(name, id as u32, None)?);
             }
@@ -278,7 +286,9 @@ impl<'a> Session<'a> {
                 Some(self.text_at(registers[Gpr::Rdi]).trim_start_matches("SUMMARY: ").into()),
                 false,
             ),
-            Reporter::Summary | Reporter::UndefinedBehaviour => (None, false),
+            Reporter::Summary | Reporter::UndefinedBehaviour | Reporter::ReturnedError => {
+                (None, false)
+            }
         };
         let (place, text) = (self.debugger.timeline.place(), text.unwrap_or_default());
         Ok(Some(Sighting { place, reporter, text, follows_throw }))
@@ -322,6 +332,11 @@ impl<'a> Session<'a> {
             Reporter::Panic => {
                 let printed = || said(&format!(" panicked at {}:\n", sighting.text), 1);
                 (FailureKind::Panic, Some(payload.or_else(printed).unwrap_or_default()))
+            }
+            Reporter::ReturnedError => {
+                let function = self.selected_frame()?.name.unwrap_or_default();
+                let captured = ranking::error_of_test(transcript, &function).map(one_line);
+                (FailureKind::ReturnedError, captured.or_else(|| said("Error: ", 1)))
             }
             Reporter::Terminate => {
                 let message = said("terminate called ", 2)

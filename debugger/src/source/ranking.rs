@@ -64,7 +64,7 @@ fn explains_end(process: &Process, failure: &Failure, later: &[Failure]) -> bool
             leads_to_abort || status.is_some()
         }
         FailureKind::Panic => leads_to_abort || status == Some(PANIC_STATUS),
-        FailureKind::Expectation => status.is_some(),
+        FailureKind::Expectation | FailureKind::ReturnedError => status.is_some(),
         // Undefined behaviour is reported in passing, unless it is the last thing to happen.
         FailureKind::Sanitizer => {
             let is_fatal = failure.message.contains("Sanitizer")
@@ -90,4 +90,16 @@ pub fn is_expected_panic(transcript: &Transcript, place: Place, location: &str) 
         let is_test = has(&format!("test {name} "));
         is_test && !has(&format!("\n    {name}\n"))
     })
+}
+
+/// The error that a test returned, as Rust's harness repeats it at the end of the test's output.
+/// `function` is the closure through which the harness calls the test.
+pub fn error_of_test<'t>(transcript: &'t Transcript, function: &str) -> Option<&'t [u8]> {
+    let (_crate, path) = function.split_once("::")?;
+    let (name, _closure) = path.split_once("::{")?;
+    let (_, rest) =
+        transcript.occurrences(format!("---- {name} stdout ----\n").as_bytes()).next()?;
+    let lines = rest.split(|byte| *byte == b'\n');
+    let own = lines.take_while(|line| !line.ends_with(b" stdout ----") && *line != b"failures:");
+    own.filter_map(|line| line.strip_prefix(b"Error: ")).last()
 }

@@ -106,6 +106,20 @@ fn a_panic_on_a_worker_outranks_its_echo_and_an_expected_panic() {
 }
 
 #[test]
+fn errors_that_rust_tests_and_main_return_are_failures() {
+    let subject = Subject::build("errors.rs", "rustc -O --test");
+    let parts = [LED, "returned error", "a_word", "ten is no", "\n  2 ", "too_large", "1000 is no"];
+    for options in ["", "--nocapture"] {
+        subject.record(&format!("./program --test-threads 1 {options}")).exits(101);
+        let listed = subject.shows("failures", &parts);
+        assert!(!listed.text().contains("\n  3 "), "{listed}");
+    }
+    let subject = Subject::build("errors.rs", "rustc -O");
+    subject.record("./program").exits(1);
+    subject.shows("failures", &[LED, "returned error", "-1 is no byte"]);
+}
+
+#[test]
 fn failures_are_ranked_across_processes() {
     let subject = Subject::build("failing.cc", "g++ -O2 -pthread");
     let script = "sh -c './program assert; true'; ./program forget; ./program throw; exit $?";

@@ -103,6 +103,7 @@ pub fn describe_failure(session: &Session, failure: &Failure) -> String {
         FailureKind::Timeout => "time-out".into(),
         FailureKind::Assertion => "failed assertion".into(),
         FailureKind::Panic => "Rust panic".into(),
+        FailureKind::ReturnedError => "returned error".into(),
         FailureKind::Exception => "uncaught exception".into(),
         FailureKind::Terminate => "std::terminate".into(),
         FailureKind::Expectation => "failed GoogleTest expectation".into(),
