@@ -1,15 +1,9 @@
 //! Turns what a trace holds into text. A trace may come from a stranger, so none of its bytes
 //! may reach a terminal as a command.
 
+use retake_debugger::source::symbols::steers_terminal;
 use std::fmt::Write;
 use std::time::{Duration, UNIX_EPOCH};
-
-/// Control characters, and those that reorder or break a line.
-fn is_unsafe(character: char) -> bool {
-    character.is_control()
-        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}')
-        || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
 
 /// One line, with `\n` or `\x1b` in place of control characters and of bytes that are not UTF-8.
 pub fn escaped(bytes: impl AsRef<[u8]>) -> String {
@@ -18,7 +12,7 @@ pub fn escaped(bytes: impl AsRef<[u8]>) -> String {
         |text: &mut String, bytes: &[u8]| text.extend(bytes.escape_ascii().map(char::from));
     for chunk in bytes.as_ref().utf8_chunks() {
         for character in chunk.valid().chars() {
-            if is_unsafe(character) {
+            if steers_terminal(character) {
                 escape(&mut text, character.encode_utf8(&mut [0; 4]).as_bytes());
             } else {
                 text.push(character);
@@ -48,7 +42,7 @@ fn shell_word(word: &[u8]) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || "%+,-./:=@_".contains(c);
     match str::from_utf8(word) {
         Ok(word) if !word.is_empty() && word.chars().all(is_plain) => word.into(),
-        Ok(word) if !word.contains(|c| c == '\'' || is_unsafe(c)) => format!("'{word}'"),
+        Ok(word) if !word.contains(|c| c == '\'' || steers_terminal(c)) => format!("'{word}'"),
         _ => format!("$'{}'", word.escape_ascii()),
     }
 }
@@ -73,7 +67,7 @@ pub fn nearest<'n>(word: &str, names: impl Iterator<Item = &'n str>) -> Option<&
 pub fn json(value: &impl serde::Serialize) -> std::io::Result<String> {
     let mut text = String::new();
     for character in serde_json::to_string_pretty(value)?.chars() {
-        if character != '\n' && is_unsafe(character) {
+        if character != '\n' && steers_terminal(character) {
             write!(text, "\\u{:04x}", u32::from(character)).map_err(std::io::Error::other)?;
         } else {
             text.push(character);

@@ -36,7 +36,7 @@ pub use program::{Loaded, Program};
 pub use scope::Scope;
 pub use sources::{FoundSource, SourceMap, SourceText, Sources, Unread};
 pub use symbols::Symbol;
-pub use text::printable;
+pub use text::{printable, steers_terminal};
 pub use unwind::{CfaRule, Frame};
 
 /// The memory of the program that is being debugged.

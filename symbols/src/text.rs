@@ -6,12 +6,16 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+/// Control characters, and those that reorder or break a line.
+pub fn steers_terminal(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}')
+        || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Replaces invalid UTF-8, and whatever could steer a terminal. Tabs stay.
 pub fn printable(bytes: &[u8]) -> String {
-    let is_unsafe = |character: char| {
-        let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        reorders || character.is_control() && character != '\t'
-    };
+    let is_unsafe = |character| character != '\t' && steers_terminal(character);
     let text = String::from_utf8_lossy(bytes);
     if text.contains(is_unsafe) { text.replace(is_unsafe, "\u{fffd}") } else { text.into_owned() }
 }
