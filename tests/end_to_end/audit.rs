@@ -175,6 +175,19 @@ fn a_row_that_is_a_byte_short_fails_the_audit() {
 }
 
 #[test]
+fn a_finding_ends_a_hunt_and_its_trace_is_kept() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.build("calls/last_byte.c", Build::Pie);
+    for option in ["--runs", "--until-fail"] {
+        let command = [option, "3", "--seed", "7", &program, "uname"];
+        audit(&sandbox, "all", &command).exits(0);
+        audit(&sandbox, "understate:uname", &command).exits(125).mentions("audit failed in run 1");
+        let kept = if option == "--runs" { "trace/last_byte-seed-7" } else { "trace" };
+        sandbox.shell(&format!("replay info ./{kept}")).shows(&["uname("]);
+    }
+}
+
+#[test]
 fn a_futex_that_the_kernel_would_write_beside_is_refused() {
     let sandbox = Sandbox::new();
     let program = sandbox.build("calls/numa_futex.c", Build::Pie);

@@ -10,9 +10,9 @@ mod streams;
 
 use super::arguments::Cli;
 use super::chaos::Chaos;
-use crate::messages;
 use crate::progress::Progress;
 use crate::report::Signature;
+use crate::{describe, messages};
 use anyhow::Result;
 use groups::Groups;
 use jobs::{Job, Signals};
@@ -143,6 +143,11 @@ impl Hunt<'_> {
                 run.number
             ),
         };
+        if let Some(finding) = answer.notices.iter().find(|it| super::audit::is_finding(it)) {
+            let path = self.shelf.keep(&run, Some(&answer))?;
+            messages::note(format_args!("the trace is in {}", path.display()));
+            anyhow::bail!("the audit failed in run {}: {}", run.number, describe::notice(finding));
+        }
         self.learn(&run, &mut answer);
         if answer.has_failed && self.cli.runs.is_some() {
             let job = Job::start(self.shelf.scratch(), || Signature::of(&run.trace))?;
