@@ -57,18 +57,19 @@ const KEYCTL: Variants = variants! { keyctl(Int):
     KEYCTL_REVOKE = 3 => (Int);
     KEYCTL_CHOWN = 4 => (Int, Int, Int);
     KEYCTL_SETPERM = 5 => (Int, Hex);
-    KEYCTL_DESCRIBE = 6 => (Int, filled(3), Size);
+    // Like `KEYCTL_READ`, it returns the size that it needs, and leaves a smaller buffer alone.
+    KEYCTL_DESCRIBE = 6 => (Int, filled(3), Size).may_skip();
     KEYCTL_CLEAR = 7 => (Int);
     KEYCTL_LINK = 8 => (Int, Int);
     KEYCTL_UNLINK = 9 => (Int, Int);
     KEYCTL_SEARCH = 10 => (Int, Path, Path, Int);
-    KEYCTL_READ = 11 => (Int, filled(3), Size);
+    KEYCTL_READ = 11 => (Int, filled(3), Size).may_skip();
     KEYCTL_INSTANTIATE = 12 => (Int, Pointer, Size, Int);
     KEYCTL_NEGATE = 13 => (Int, Int, Int);
     KEYCTL_SET_REQKEY_KEYRING = 14 => (Int);
     KEYCTL_SET_TIMEOUT = 15 => (Int, Int);
     KEYCTL_ASSUME_AUTHORITY = 16 => (Int);
-    KEYCTL_GET_SECURITY = 17 => (Int, filled(3), Size);
+    KEYCTL_GET_SECURITY = 17 => (Int, filled(3), Size).may_skip();
     KEYCTL_SESSION_TO_PARENT = 18 => ();
     KEYCTL_REJECT = 19 => (Int, Int, Int, Int);
     KEYCTL_INSTANTIATE_IOV = 20 => (Int, Pointer, Int, Int);
