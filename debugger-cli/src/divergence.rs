@@ -21,8 +21,8 @@ pub fn report(trace: &Trace, divergence: &Divergence) -> String {
     lines.extend(
         before.map(|it| format!("  thread {}: {}", ids(it.task).1, with_position(&it.record()))),
     );
-    let notices =
-        trace.notices().iter().filter(|notice| notice.pid.is_none_or(|other| other == pid));
+    let notices = trace.notices().iter().filter(|notice| !notice.is_about_speed());
+    let notices = notices.filter(|notice| notice.pid.is_none_or(|other| other == pid));
     lines.extend(
         notices.map(|notice| format!("noted when recording: {}", describe::notice(notice))),
     );

@@ -34,11 +34,11 @@ use std::fs::DirBuilder;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use retake_record_runtime::protocol::{AUDIT_NOTICE, Audit, Threads};
-pub use retake_tracee::Status;
+pub use retake_tracee::{Status, Tid};
 pub use selection::{Selected, Selection, Wanted, select};
 
 const NO_PTRACE: &str = "cannot start the program under ptrace (check kernel.yama.ptrace_scope and the \
@@ -174,6 +174,11 @@ fn try_to_record(
     )
 }
 
+/// Another path for a trace whose own is taken. The numbers begin at 2.
+pub fn numbered(path: &Path, number: u64) -> PathBuf {
+    OsString::from_iter([path.as_os_str(), format!("-{number}").as_ref()]).into()
+}
+
 fn create_trace(options: &Options, header: &Header) -> Result<TraceWriter, Error> {
     /// Another recorder removes the folders that it made, if it leaves them empty.
     const ATTEMPTS: usize = 100;
@@ -184,9 +189,7 @@ fn create_trace(options: &Options, header: &Header) -> Result<TraceWriter, Error
                 if error.kind() == ErrorKind::AlreadyExists && options.may_be_numbered =>
             {
                 number += 1;
-                path =
-                    OsString::from_iter([options.trace.as_os_str(), format!("-{number}").as_ref()])
-                        .into();
+                path = numbered(&options.trace, number);
             }
             (Err(error), Some(parent))
                 if error.kind() == ErrorKind::NotFound && attempts < ATTEMPTS =>

@@ -38,8 +38,8 @@ impl Notices {
     ) -> io::Result<()> {
         let notice = Notice { kind: kind.into(), pid: Some(pid), message };
         let mut of_its_kind = self.list.iter().filter(|other| other.kind == kind);
-        if of_its_kind.clone().count() >= MAX_OF_A_KIND || of_its_kind.any(|other| *other == notice)
-        {
+        let most = if notice.is_about_speed() { 1 } else { MAX_OF_A_KIND };
+        if of_its_kind.clone().count() >= most || of_its_kind.any(|other| *other == notice) {
             return Ok(());
         }
         self.list.push(notice.clone());

@@ -135,3 +135,10 @@ pub struct Notice {
     pub pid: Option<u32>,
     pub message: String,
 }
+
+impl Notice {
+    /// Whether it only says why the recording was slow. A trace has at most one of each such kind.
+    pub fn is_about_speed(&self) -> bool {
+        self.kind.starts_with("slow-")
+    }
+}

@@ -5,6 +5,7 @@ use super::naming;
 use crate::{store, text};
 use nix::sys::ptrace;
 use nix::sys::resource::{Resource, getrlimit};
+use retake_recorder::Tid;
 use retake_trace_format::cpu::{Feature, Features, Model};
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
@@ -27,11 +28,6 @@ use Finding::{Fine, Problem, Warning};
 
 fn read(path: &str) -> Option<String> {
     std::fs::read_to_string(path).ok().map(|text| text.trim().into())
-}
-
-fn status_field(name: &str) -> Option<String> {
-    let status = read("/proc/self/status")?;
-    status.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().into()))
 }
 
 fn kernel() -> Finding {
@@ -74,8 +70,9 @@ fn tracing(own_path: &Path) -> Finding {
         }
         Err(error) => error,
     };
+    let this = Tid(std::process::id() as i32);
     let remedy = match read("/proc/sys/kernel/yama/ptrace_scope").as_deref() {
-        _ if status_field("TracerPid").is_some_and(|pid| pid != "0") => {
+        _ if this.status_field("TracerPid").is_some_and(|pid| pid != "0") => {
             "this process is itself traced or recorded; run `record` outside the debugger, strace or other recorder"
         }
         Some("2") => {
@@ -84,7 +81,7 @@ fn tracing(own_path: &Path) -> Finding {
         Some("3") => {
             "kernel.yama.ptrace_scope is 3; set it to 1 in /etc/sysctl.d, and restart the machine"
         }
-        _ if status_field("Seccomp").as_deref() == Some("2") => {
+        _ if this.status_field("Seccomp").as_deref() == Some("2") => {
             "a seccomp filter forbids it; give the container `--cap-add SYS_PTRACE`, or `--security-opt seccomp=unconfined`"
         }
         _ => {

@@ -24,6 +24,7 @@ use std::ffi::{CString, OsStr};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 /// The statuses of `timeout`.
 const TIMED_OUT: i32 = 124;
@@ -136,12 +137,13 @@ fn options(cli: &Cli, trace: PathBuf, seed: u64, chaos: Option<Plan>) -> anyhow:
 /// Records one run, and returns how `record` is to end.
 fn record(cli: &Cli) -> Result<Status, Error> {
     let trace = naming::path_of_trace(cli).map_err(Error::Refused)?;
-    let new_folders: Vec<_> = trace.ancestors().skip(1).take_while(|it| !it.exists()).collect();
+    let _new_folders = trace.parent().map(naming::NewFolders::up_to);
     let seed = cli.seed_of_run(cli.first_seed(), 0);
     let mut chaos = Chaos::new(cli).map_err(Error::Refused)?;
     let plan = chaos.as_mut().map(|chaos| chaos.plan(seed));
     let options = options(cli, trace.clone(), seed, plan).map_err(Error::Refused)?;
-    let status = retake_recorder::record(&options).map(|outcome| {
+    let started = Instant::now();
+    retake_recorder::record(&options).map(|outcome| {
         let following = chaos.and_then(|chaos| chaos.following);
         if let (Some(mut following), Some(plan), Some(findings)) =
             (following, &options.chaos, &outcome.findings)
@@ -149,11 +151,8 @@ fn record(cli: &Cli) -> Result<Status, Error> {
             following.learn(plan, findings, false);
             following.tell();
         }
-        conclude(cli, outcome, options.chaos.as_ref())
-    });
-    // Those that hold anything stay.
-    new_folders.iter().for_each(|folder| _ = std::fs::remove_dir(folder));
-    status
+        conclude(cli, outcome, options.chaos.as_ref(), started.elapsed())
+    })
 }
 
 fn print_notices<'n>(notices: impl Iterator<Item = &'n Notice>, is_kept: bool) {
@@ -181,7 +180,7 @@ fn attach_chaos(trace: &Path, plan: Option<&Plan>, findings: Option<&Findings>) 
     }
 }
 
-fn conclude(cli: &Cli, outcome: Outcome, plan: Option<&Plan>) -> Status {
+fn conclude(cli: &Cli, outcome: Outcome, plan: Option<&Plan>, took: Duration) -> Status {
     let finding = outcome.notices.iter().find(|notice| audit::is_finding(notice));
     let is_fatal =
         outcome.has_lost_process || (cli.strict && outcome.failure.is_some()) || finding.is_some();
@@ -195,7 +194,7 @@ fn conclude(cli: &Cli, outcome: Outcome, plan: Option<&Plan>) -> Status {
     }
     let (is_kept, has_trace) = (kept.is_some(), outcome.trace.is_some());
     print_notices(
-        outcome.notices.iter().filter(|it| is_kept || verdict::may_be_changed_by(it)),
+        outcome.notices.iter().filter(|it| verdict::is_worth_printing(it, is_kept, took)),
         is_kept,
     );
     if let Some(trace) = kept {

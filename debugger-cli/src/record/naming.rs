@@ -84,6 +84,33 @@ pub fn path_of_trace(cli: &Cli) -> Result<PathBuf> {
     std::path::absolute(&path).with_context(|| format!("cannot use {path:?} for the trace"))
 }
 
+/// With some options, `-o` names a folder that gets many traces. It need not exist yet.
+pub fn check_folder_for_traces(folder: &Path, option: &str) -> Result<()> {
+    let exists = folder.symlink_metadata().is_ok();
+    if exists && (!folder.is_dir() || retake_trace_format::is_trace(folder)) {
+        bail!(
+            "with {option}, -o is a folder for traces, and {} is something else",
+            folder.display()
+        );
+    }
+    Ok(())
+}
+
+/// Folders that are about to be made. Those that stay empty are removed with this.
+pub struct NewFolders(Vec<PathBuf>);
+
+impl NewFolders {
+    pub fn up_to(folder: &Path) -> Self {
+        Self(folder.ancestors().take_while(|it| !it.exists()).map(Into::into).collect())
+    }
+}
+
+impl Drop for NewFolders {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|folder| _ = std::fs::remove_dir(folder));
+    }
+}
+
 /// The user's have the last word.
 pub fn labels(cli: &Cli) -> Vec<(String, String)> {
     let known = FROM_VARIABLES.iter().filter_map(|(key, names)| {

@@ -28,12 +28,7 @@ fn template(cli: &Cli) -> anyhow::Result<Vec<u8>> {
         Some(folder) => naming::expand(folder, &cli.command[0], |name| std::env::var_os(name))?,
         None => store::folder()?,
     };
-    if folder.exists() && (!folder.is_dir() || retake_trace_format::is_trace(&folder)) {
-        anyhow::bail!(
-            "with --only, -o is a folder for traces, and {} is something else",
-            folder.display()
-        );
-    }
+    naming::check_folder_for_traces(&folder, "--only")?;
     let folder = std::path::absolute(folder).context("cannot use that folder for traces")?;
     let escaped = folder
         .as_os_str()

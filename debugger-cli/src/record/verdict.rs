@@ -8,6 +8,7 @@ use retake_trace_format::record::{Effect, Record, Stream};
 use retake_trace_format::{SpaceId, Trace, TraceError};
 use std::collections::HashMap;
 use std::path::Path;
+use std::time::Duration;
 
 /// A longer line is matched in pieces that overlap by half.
 const MAX_LINE: usize = 1 << 20;
@@ -20,9 +21,16 @@ const ABOUT_THE_TRACE: [&str; 6] = [
     "shared-memory",
     "killed-while-sharing-memory",
 ];
+/// Nobody wonders why a shorter run was slow.
+const LONG_RUN: Duration = Duration::from_secs(10);
 
 pub fn may_be_changed_by(notice: &Notice) -> bool {
-    !ABOUT_THE_TRACE.contains(&&*notice.kind)
+    !ABOUT_THE_TRACE.contains(&&*notice.kind) && !notice.is_about_speed()
+}
+
+/// Whether a notice goes to standard error as well as into the trace.
+pub fn is_worth_printing(notice: &Notice, is_kept: bool, took: Duration) -> bool {
+    may_be_changed_by(notice) || (is_kept && (took >= LONG_RUN || !notice.is_about_speed()))
 }
 
 pub fn keeps_only_failures(cli: &Cli) -> bool {
@@ -97,4 +105,21 @@ fn has_line(
         has_match.then_some(())
     })?;
     Ok(found.is_some() || unended.iter().any(|line| !line.is_empty() && is_match(line)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slowness_is_printed_only_for_a_long_run_that_is_kept() {
+        let printed = |kind: &str| {
+            let notice = Notice { kind: kind.into(), pid: None, message: String::new() };
+            [(true, LONG_RUN), (true, LONG_RUN / 2), (false, LONG_RUN)]
+                .map(|(is_kept, took)| is_worth_printing(&notice, is_kept, took))
+        };
+        assert_eq!(printed("slow-code"), [true, false, false]);
+        assert_eq!(printed("let-go"), [true, true, false]);
+        assert_eq!(printed("refused-syscall"), [true, true, true]);
+    }
 }

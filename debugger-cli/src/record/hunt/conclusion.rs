@@ -3,7 +3,7 @@
 use super::run::{Answer, Run};
 use super::statistics::{percent, upper_bound};
 use super::{End, Hunt};
-use crate::record::{environment, print_notices};
+use crate::record::{environment, print_notices, verdict};
 use crate::{messages, perturbations, text};
 use anyhow::{Context, Result};
 use retake_recorder::Status;
@@ -92,7 +92,8 @@ impl Hunt<'_> {
         if let Err(error) = run.capture.show() {
             messages::warning(format_args!("cannot show the run's output: {error}"));
         }
-        print_notices(answer.notices.iter(), true);
+        let notices = answer.notices.iter();
+        print_notices(notices.filter(|it| verdict::is_worth_printing(it, true, answer.took)), true);
         if !self.cli.scrub_env {
             environment::warn_of_secrets();
         }

@@ -2,6 +2,7 @@
 
 use super::run::{Answer, Run};
 use crate::record::arguments::Cli;
+use crate::record::naming::NewFolders;
 use crate::record::{self, naming, store_limit};
 use crate::{messages, store};
 use anyhow::{Context, Result, bail};
@@ -15,9 +16,8 @@ pub struct Shelf<'a> {
     cli: &'a Cli,
     /// The trace's path, or with `--runs` the folder of the traces.
     destination: PathBuf,
-    /// On the same file system. It is `None` once the hunt is over.
-    scratch: Option<TempDir>,
-    new_folders: Vec<PathBuf>,
+    /// On the same file system, and the folders made for it. It is `None` once the hunt is over.
+    scratch: Option<(TempDir, NewFolders)>,
 }
 
 impl<'a> Shelf<'a> {
@@ -28,31 +28,27 @@ impl<'a> Shelf<'a> {
         };
         let (shown, exists) = (destination.display(), destination.symlink_metadata().is_ok());
         let folder = match cli.runs {
-            Some(_)
-                if exists
-                    && (!destination.is_dir() || retake_trace_format::is_trace(&destination)) =>
-            {
-                bail!("with --runs, -o is a folder for traces, and {shown} is something else")
+            Some(_) => {
+                naming::check_folder_for_traces(&destination, "--runs")?;
+                &destination
             }
-            Some(_) => &destination,
             None if exists && !naming::is_chosen_by_us(cli) => {
                 bail!("{shown} already exists; remove it, or choose another path with -o")
             }
             None => destination.parent().unwrap_or(&destination),
         };
-        let new_folders =
-            folder.ancestors().take_while(|it| !it.exists()).map(Into::into).collect();
+        let new_folders = NewFolders::up_to(folder);
         let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
         let scratch =
             made.and_then(|()| tempfile::Builder::new().prefix(".hunt-").tempdir_in(folder));
         let scratch = scratch.with_context(|| {
             format!("cannot write in {}; choose another place with -o", folder.display())
         })?;
-        Ok(Self { cli, destination, scratch: Some(scratch), new_folders })
+        Ok(Self { cli, destination, scratch: Some((scratch, new_folders)) })
     }
 
     pub fn scratch(&self) -> &Path {
-        self.scratch.as_ref().map_or(Path::new(""), TempDir::path)
+        self.scratch.as_ref().map_or(Path::new(""), |(folder, _)| folder.path())
     }
 
     pub fn discard(&self, run: &Run) {
@@ -88,9 +84,7 @@ impl<'a> Shelf<'a> {
                     .with_context(|| format!("cannot keep the trace as {}", path.display()))?;
                 break;
             }
-            path =
-                std::ffi::OsString::from_iter([wanted.as_os_str(), format!("-{number}").as_ref()])
-                    .into();
+            path = retake_recorder::numbered(&wanted, number);
         }
         if let Some(failure) = answer.and_then(|it| it.failure.as_ref()) {
             messages::warning(format_args!(
@@ -105,7 +99,5 @@ impl<'a> Shelf<'a> {
     /// Removes all but what was kept.
     pub fn clear(&mut self) {
         self.scratch = None;
-        // Those that hold anything stay.
-        self.new_folders.iter().for_each(|folder| _ = fs::remove_dir(folder));
     }
 }
