@@ -17,8 +17,7 @@ enum Unit {
 }
 
 fn is_harmless(character: char) -> bool {
-    let steers_layout = matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    !character.is_control() && !steers_layout
+    !retake_symbols::steers_terminal(character)
 }
 
 /// For text that is not a string of the program, such as a name from its debug information.
