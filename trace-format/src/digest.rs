@@ -7,14 +7,11 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 /// processors disagree about the undefined ones.
 #[inline]
 pub fn registers(registers: &Registers) -> u32 {
-    let mut bytes = [0; 18 * 8];
-    let (words, _) = bytes.as_chunks_mut::<8>();
-    for (word, value) in words.iter_mut().zip(registers.gpr) {
-        *word = value.to_le_bytes();
-    }
-    words[16] = registers.fs_base.to_le_bytes();
-    words[17] = registers.gs_base.to_le_bytes();
-    xxh3_64(&bytes) as u32
+    const SIZE: usize = core::mem::offset_of!(Registers, pc);
+    const _: () = assert!(SIZE == 18 * 8 && cfg!(target_endian = "little"));
+    // SAFETY: the structure has C's layout, and begins with those words. A copy would stall on the
+    // stores that have just saved them.
+    xxh3_64(unsafe { &*core::ptr::from_ref(registers).cast::<[u8; SIZE]>() }) as u32
 }
 
 /// [`chain`] takes its input in pieces of this size, the last one excepted.

@@ -8,6 +8,7 @@
 pub mod chaos;
 pub mod cpu;
 pub mod digest;
+pub mod flat;
 mod ids;
 pub mod record;
 mod registers;

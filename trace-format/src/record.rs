@@ -6,7 +6,7 @@
 //!
 //! Variants and fields are numbered by their order. Changing either changes the format.
 
-use crate::{FileId, Gpr, Position, Registers, SpaceId, Stamp, TaskId};
+use crate::{FileId, Gpr, Position, Registers, SpaceId, Stamp, TaskId, flat};
 use serde::{Deserialize, Serialize};
 
 /// The longest encoding of a record, without its two-byte length.
@@ -285,6 +285,34 @@ impl<'a> Record<'a> {
     /// Writes the record's frame, a two-byte length and then the body, and returns its size.
     #[inline]
     pub fn encode(&self, buffer: &mut [u8]) -> Result<usize, Malformed> {
+        match *self {
+            Self::Event(Event {
+                stamp,
+                at,
+                digest,
+                kind: EventKind::Syscall { ref call, result },
+            }) => {
+                let room = buffer.first_chunk_mut().ok_or(Malformed)?;
+                Ok(flat::syscall(room, (stamp, at, digest), call, result))
+            }
+            Self::Effect(Effect::Write { address, bytes }) => {
+                let size = flat::WRITE_ROOM + bytes.len();
+                let frame = buffer.get_mut(..size).filter(|_| size - 2 <= MAX_RECORD);
+                let (head, rest) =
+                    frame.and_then(<[u8]>::split_first_chunk_mut).ok_or(Malformed)?;
+                flat::write(head, address, bytes.len());
+                rest.copy_from_slice(bytes);
+                Ok(size)
+            }
+            Self::Effect(Effect::Sent { range, digest, stage: false }) => {
+                flat::sent(buffer.first_chunk_mut().ok_or(Malformed)?, range, digest);
+                Ok(flat::SENT_ROOM)
+            }
+            _ => self.serialise(buffer),
+        }
+    }
+
+    fn serialise(&self, buffer: &mut [u8]) -> Result<usize, Malformed> {
         let (length, body) = buffer.split_first_chunk_mut::<2>().ok_or(Malformed)?;
         let used = postcard::to_slice(self, body).map_err(|_| Malformed)?.len();
         *length = u16::try_from(used).map_err(|_| Malformed)?.to_le_bytes();
@@ -295,10 +323,18 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn decode(frames: &'a [u8]) -> Result<(Self, &'a [u8]), Malformed> {
         let (body, rest) = split_frame(frames)?;
-        match postcard::take_from_bytes(body) {
-            Ok((record, [])) => Ok((record, rest)),
-            _ => Err(Malformed),
-        }
+        Ok((Self::from_body(body)?, rest))
+    }
+
+    #[inline]
+    pub fn from_body(body: &'a [u8]) -> Result<Self, Malformed> {
+        flat::decode(body).map_or_else(
+            || match postcard::take_from_bytes(body) {
+                Ok((record, [])) => Ok(record),
+                _ => Err(Malformed),
+            },
+            Ok,
+        )
     }
 }
 

@@ -1,7 +1,8 @@
 //! Reads only as much of a record as the schedule needs, which is several times faster than
-//! decoding it. The tests hold this to [`crate::record::Record`].
+//! decoding it. The tests hold this to [`Record`].
 
-use crate::{SpaceId, Stamp, TaskId};
+use crate::record::Record;
+use crate::{SpaceId, Stamp, TaskId, flat};
 
 const EVENT: u64 = 0;
 const EFFECT: u64 = 1;
@@ -38,6 +39,11 @@ pub enum Head {
 pub fn peek(frames: &[u8]) -> Option<(Head, usize)> {
     let (mut body, _) = crate::record::split_frame(frames).ok()?;
     let size = body.len() + 2;
+    match flat::decode(body) {
+        Some(Record::Event(event)) => return Some((Head::Stamped { stamp: event.stamp }, size)),
+        Some(_) => return Some((Head::Plain, size)),
+        None => {}
+    }
     let body = &mut body;
     let head = match varint(body)? {
         EFFECT | WAITING => Head::Plain,

@@ -31,7 +31,7 @@ fn any_call(dice: &mut Rng, old: Call) -> Call {
 fn scrambled(dice: &mut Rng, body: &[u8]) -> Vec<Vec<u8>> {
     let encode = |record: Record| postcard::to_allocvec(&record).unwrap();
     let Ok(Record::Event(event @ Event { kind: EventKind::Syscall { call, result }, .. })) =
-        postcard::from_bytes(body)
+        Record::from_body(body)
     else {
         return vec![body.into()];
     };

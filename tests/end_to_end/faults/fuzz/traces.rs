@@ -77,9 +77,9 @@ fn choose_record(dice: &mut Rng, trace: &RawTrace) -> (usize, usize) {
     let mut by_kind = BTreeMap::<_, Vec<_>>::new();
     for (chunk, records) in trace.chunks.iter().map(|it| &it.records).enumerate() {
         for (at, body) in records.iter().enumerate() {
-            let kind = match postcard::from_bytes(body) {
+            let kind = match Record::from_body(body) {
                 Ok(Record::Event(event)) => [0, postcard::to_allocvec(&event.kind).unwrap()[0]],
-                Ok(Record::Effect(_)) => [1, body[1]],
+                Ok(Record::Effect(effect)) => [1, postcard::to_allocvec(&effect).unwrap()[0]],
                 _ => [2, body.first().copied().unwrap_or(0)],
             };
             by_kind.entry(kind).or_default().push((chunk, at));

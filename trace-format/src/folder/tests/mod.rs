@@ -102,8 +102,9 @@ fn overwrite(path: &Path, bytes: &[u8]) {
 fn frames(records: &[Record<'_>]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for record in records {
-        let body = postcard::to_allocvec(record).unwrap();
-        bytes.extend((body.len() as u16).to_le_bytes().into_iter().chain(body));
+        let mut frame = vec![0; postcard::to_allocvec(record).unwrap().len() + 128];
+        let size = record.encode(&mut frame).unwrap();
+        bytes.extend(&frame[..size]);
     }
     bytes
 }
