@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 const FLUSH_INTERVAL: Duration = Duration::from_millis(40);
 /// Between flushes, a ring is drained only if it holds this much.
 const WORTH_A_CHUNK: u64 = RING_SIZE as u64 / 8;
+const CACHE_LINE: usize = 64;
 
 enum Order {
     Attach(SlotIndex, Tap),
@@ -191,9 +192,13 @@ impl Worker<'_> {
         let first = (length as usize).min(RING_SIZE - offset);
         for (start, length) in [(offset, first), (0, length as usize - first)] {
             // SAFETY: these bytes are in the ring, and the task leaves them alone until `tail` moves.
-            self.frames.extend_from_slice(unsafe {
-                std::slice::from_raw_parts(slot.ring.get().cast::<u8>().add(start), length)
-            });
+            let part = unsafe {
+                std::slice::from_raw_parts_mut(slot.ring.get().cast::<u8>().add(start), length)
+            };
+            self.frames.extend_from_slice(part);
+            // A store takes each line out of the task's cache. Left shared, each would hold up the
+            // task's next store to it for a round trip between cores, and no prefetch hides that.
+            part.iter_mut().step_by(CACHE_LINE).for_each(|byte| *byte = 0);
         }
         slot.tail.0.store(head, Ordering::Release);
         slot.drained.fetch_add(1, Ordering::SeqCst);
