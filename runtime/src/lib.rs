@@ -20,6 +20,7 @@ pub mod memory;
 mod memory_digest;
 mod modules;
 pub mod regions;
+mod resumptions;
 mod runner;
 pub mod signals;
 pub mod sys;
@@ -29,6 +30,7 @@ pub use engine::{Engine, Stop, Unfetchable};
 pub use machine::Machine;
 pub use memory_digest::Coverage;
 pub use modules::{Library, Shelf};
+pub use resumptions::Resumptions;
 pub use retake_translator::{
     Flavour, Host, MAX_GUEST_BYTES, Policy, access, bundle, context, detours, probes, special,
 };

@@ -10,6 +10,8 @@ use retake_translator::context::{BRANCH_COUNTERS, COUNTERS, Context, REP_COUNTER
 pub(crate) const FAULT_EXIT: u64 = u64::MAX;
 
 const NO_COUNTDOWN: u64 = 1 << 62;
+/// Direction and ID. The runtime keeps them clear, so only they need `popfq`, which is slow.
+const RARE_FLAGS: u64 = Registers::GUEST_FLAGS & !0x8d5;
 
 /// What gs points to. Checked code expects the task's permissions after it.
 #[repr(C)]
@@ -173,7 +175,11 @@ impl Machine {
                 ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
                 "movaps xmm\\n, [rdi + {xmm} + 16 * \\n]",
                 ".endr",
-                "push [rdi + {flags}]; popfq",
+                "mov eax, [rdi + {flags}]; test eax, {rare_flags}; jnz 3f",
+                // Adding sets the overflow flag, bit 11, and `sahf` the other arithmetic ones.
+                "mov ecx, eax; shl ecx, 20; and ecx, 1 << 31; add ecx, ecx",
+                "mov ah, al; sahf",
+                "4:",
                 "mov rax, [rdi + {gpr}]; mov rcx, [rdi + {gpr} + 8]; mov rdx, [rdi + {gpr} + 16]",
                 "mov rbx, [rdi + {gpr} + 24]; mov rsp, [rdi + {gpr} + 32]",
                 "mov rbp, [rdi + {gpr} + 40]; mov rsi, [rdi + {gpr} + 48]",
@@ -182,6 +188,9 @@ impl Machine {
                 ".endr",
                 "mov rdi, [rdi + {gpr} + 56]",
                 "jmp qword ptr gs:[{resume}]",
+
+                "3: push rax; popfq; jmp 4b",
+                "5: push {initial_flags}; popfq; jmp 6f",
 
                 "2: mov gs:[{gpr} + 56], rdi",
                 "mov rdi, gs:[{this}]",
@@ -192,11 +201,15 @@ impl Machine {
                 "mov [rdi + {gpr} + 8 * \\n], r\\n",
                 ".endr",
                 "mov rsp, [rdi + {host_stack}]",
-                "pushfq; pop qword ptr [rdi + {flags}]; cld",
+                "pushfq; pop rax; mov [rdi + {flags}], rax",
+                "test eax, {rare_flags}; jnz 5b",
+                "6:",
                 ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
                 "movaps [rdi + {xmm} + 16 * \\n], xmm\\n",
                 ".endr",
                 "pop rbp; pop rbx",
+                rare_flags = const RARE_FLAGS,
+                initial_flags = const Registers::INITIAL_FLAGS,
                 this = const offset_of!(Machine, this),
                 leave = const offset_of!(Context, leave),
                 host_stack = const offset_of!(Context, host_stack),

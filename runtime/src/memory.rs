@@ -68,7 +68,7 @@ pub fn set_observer(observer: Option<Observer>) {
     OBSERVER.store(observer.map_or(0, |observer| observer as usize), Ordering::Relaxed);
 }
 
-#[inline]
+#[inline(always)]
 fn admit(address: u64, length: usize, writes: bool) -> Result<(), Inaccessible> {
     let range = Range::new(address, length as u64);
     // A stray guest pointer must not reach the runtime, which is absent natively.
@@ -84,7 +84,7 @@ fn admit(address: u64, length: usize, writes: bool) -> Result<(), Inaccessible> 
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn read_raw(address: u64, to: *mut u8, length: usize) -> Result<(), Inaccessible> {
     admit(address, length, false)?;
     // SAFETY: the callers in this module own `length` bytes at `to`, and a fault is recovered.
@@ -92,7 +92,7 @@ fn read_raw(address: u64, to: *mut u8, length: usize) -> Result<(), Inaccessible
     if copied.is_null() { Err(Inaccessible) } else { Ok(()) }
 }
 
-#[inline]
+#[inline(always)]
 pub fn read(address: u64, buffer: &mut [u8]) -> Result<(), Inaccessible> {
     read_raw(address, buffer.as_mut_ptr(), buffer.len())
 }

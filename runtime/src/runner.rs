@@ -82,7 +82,17 @@ impl Runner {
                 return Departure { exit, ran_out: false, generation, cache: self.cache };
             }
             // SAFETY: generated code names a record of its own, and the cache is not emptied.
-            let exit = Exit::decode(unsafe { *(record as *const [u8; Exit::SIZE]) }, record, moved);
+            let bytes = unsafe { &*(record as *const [u8; Exit::SIZE]) };
+            if let Some(exit) = Exit::decode_syscall(bytes, moved) {
+                (machine.registers_mut().pc, machine.is_repeating) = (exit.pc, false);
+                return Departure {
+                    exit: Some(exit),
+                    ran_out: false,
+                    generation,
+                    cache: self.cache,
+                };
+            }
+            let exit = Exit::decode(*bytes, record, moved);
             if exit.kind != ExitKind::IndirectBranch {
                 machine.registers_mut().pc = exit.pc;
             }

@@ -20,6 +20,7 @@ mod ordering;
 mod pack;
 mod programs;
 mod prompt;
+mod quick_calls;
 mod recipes;
 mod record;
 mod replay;

@@ -85,6 +85,20 @@ const SITE_END: u64 = 12;
 impl Exit {
     pub const SIZE: usize = 16;
 
+    /// [`Exit::decode`] for a system call alone, which needs few of the fields.
+    #[inline(always)]
+    pub fn decode_syscall(record: &[u8; Self::SIZE], moved: u64) -> Option<Self> {
+        let [pc @ .., _, _, _, _, kind, _, _, _] = record;
+        (*kind == ExitKind::Syscall.number()).then(|| Self {
+            pc: u64::from_le_bytes(*pc).wrapping_add(moved),
+            site: 0,
+            kind: ExitKind::Syscall,
+            flavour: Flavour::Plain,
+            entry: Entry::Plain,
+            is_bundled: false,
+        })
+    }
+
     /// Reads the record at `address`. `moved` is what r10 held when the code left.
     #[inline]
     pub fn decode(record: [u8; Self::SIZE], address: u64, moved: u64) -> Self {

@@ -68,6 +68,11 @@ fn recent(number: u64) -> Option<(u64, Range)> {
 }
 
 impl Task {
+    #[inline]
+    pub fn is_behind_on_files(&mut self) -> bool {
+        shared().change_count.load(Acquire) != self.space().changes_seen
+    }
+
     /// Adds the changes since last time to the task's latest event.
     #[inline]
     pub fn catch_up_with_files(&mut self) {

@@ -13,7 +13,7 @@ use retake_trace_format::record::{Effect, MAX_DATA, Record};
 /// No frame is longer than its data and this.
 const FRAME_OVERHEAD: usize = 256;
 /// The supervisor is woken each time this much has been written.
-const BELL_INTERVAL: u64 = RING_SIZE as u64 / 4;
+const BELL_INTERVAL: u64 = RING_SIZE as u64 / 2;
 
 /// Only its task uses it, but also from the midst of writing another record's data.
 #[derive(Default)]
@@ -51,7 +51,8 @@ impl Log {
         self.0.slot.get().filter(|_| !is_let_go())
     }
 
-    fn commit(self, slot: &Slot, length: usize) {
+    #[inline(always)]
+    pub fn commit(self, slot: &Slot, length: usize) {
         self.0.head.update(|head| head + length as u64);
         slot.head.store(self.0.head.get(), Ordering::Release);
     }
@@ -61,15 +62,27 @@ impl Log {
     pub fn push(self, record: &Record, data: usize) {
         let Some(slot) = self.slot() else { return };
         let bound = data + FRAME_OVERHEAD;
-        if self.0.head.get() + bound as u64 > self.0.clear_until.get() {
-            return self.push_slowly(slot, record, bound);
+        // SAFETY: encoding logs nothing.
+        match unsafe { self.room(slot, bound) } {
+            Some(room) => self.commit(slot, record.encode(room).expect("a record fits its bound")),
+            None => self.push_slowly(slot, record, bound),
+        }
+    }
+
+    /// The next `length` bytes of the task's ring, if they can be had with no more ado.
+    ///
+    /// # Safety
+    /// Nothing else is logged while they are in use.
+    #[inline(always)]
+    pub unsafe fn room<'a>(self, slot: &Slot, length: usize) -> Option<&'a mut [u8]> {
+        if self.0.head.get() + length as u64 > self.0.clear_until.get() {
+            return None;
         }
         let offset = self.0.head.get() as usize % RING_SIZE;
         // SAFETY: `clear_until` says that these bytes are inside the ring, and free.
-        let room = unsafe {
-            core::slice::from_raw_parts_mut(slot.ring.get().cast::<u8>().add(offset), bound)
-        };
-        self.commit(slot, record.encode(room).expect("a record fits its bound"));
+        Some(unsafe {
+            core::slice::from_raw_parts_mut(slot.ring.get().cast::<u8>().add(offset), length)
+        })
     }
 
     #[inline(never)]

@@ -8,7 +8,7 @@ use crate::protocol::AFTER_CALL;
 use crate::supervisor;
 use crate::turns::Word;
 use alloc::alloc::{Layout, alloc, dealloc, handle_alloc_error};
-use core::arch::naked_asm;
+use core::arch::asm;
 use core::cell::UnsafeCell;
 use core::mem::offset_of;
 use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU32, AtomicU64, Ordering};
@@ -27,7 +27,8 @@ const MEMORY: Layout = match Layout::from_size_align(2 << 20, 4096) {
     Ok(layout) => layout,
     Err(_) => unreachable!(),
 };
-const SIGNAL_STACK: u64 = 64 << 10;
+/// The odd part keeps the mailbox out of the cache set of the other hot words, which start pages.
+const SIGNAL_STACK: u64 = (64 << 10) + 0x880;
 const MACHINE: u64 = 256 << 10;
 const _: () = assert!(size_of::<Machine>() <= PERMISSIONS as usize);
 const _: () =
@@ -46,6 +47,8 @@ pub struct Fault {
 pub struct Mailbox {
     /// A bit for each place of `queued` that is taken.
     pending: AtomicU32,
+    /// Where the latest [`Mailbox::call`] looks at that. Each place that inlines it has its own.
+    window: AtomicU64,
     /// The fault signals cannot be blocked, so each has its own place, after the common one.
     queued: [UnsafeCell<Info>; 6],
     fault: UnsafeCell<Fault>,
@@ -171,9 +174,9 @@ impl Mailbox {
             self.pending.fetch_or(1 << place, Ordering::Release);
         }
         context.mask = !FAULTS;
-        let window = Range::new(call_unless_signalled as *const () as u64, WINDOW + 1);
-        if window.contains(context.rip) {
-            context.rip = window.start + GIVE_UP;
+        let window = Range::new(self.window.load(Ordering::Relaxed), WINDOW + 1);
+        if window.start != 0 && window.contains(context.rip) {
+            context.rip = window.start;
         }
     }
 
@@ -182,49 +185,46 @@ impl Mailbox {
     ///
     /// # Safety
     /// As for [`sys::call`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn call(&self, number: i64, arguments: &[u64; 6]) -> Option<i64> {
         let unread = AtomicI64::new(0);
         let copy = self.cursor.slot().map_or(&unread, |slot| &slot.writing.result);
-        // SAFETY: the caller answers for the call.
-        let result = unsafe { call_unless_signalled(self, number, arguments, copy) };
+        let result;
+        // SAFETY: the caller answers for the call. The handler sends a task that is in the window
+        // back to its start. Until the result is in `copy`, rip is less than `AFTER_CALL` past rcx,
+        // where `syscall` left it.
+        unsafe {
+            asm!(
+                "lea r11, [rip + 2f]; mov [r13 + {start}], r11",
+                "2: cmp dword ptr [r13 + {pending}], 0",
+                "jne 3f",
+                ".org 2b + {window}, 0x90",
+                "syscall",
+                "mov [r12], rax",
+                ".org 2b + {window} + 2 + {after_call}, 0x90",
+                "jmp 4f",
+                "3: mov rax, {not_called}",
+                "4:",
+                start = const offset_of!(Mailbox, window),
+                pending = const offset_of!(Mailbox, pending),
+                window = const WINDOW,
+                after_call = const AFTER_CALL,
+                not_called = const NOT_CALLED,
+                inlateout("rax") number => result,
+                in("rdi") arguments[0], in("rsi") arguments[1], in("rdx") arguments[2],
+                in("r10") arguments[3], in("r8") arguments[4], in("r9") arguments[5],
+                in("r12") copy, in("r13") self, out("rcx") _, out("r11") _,
+                options(nostack),
+            );
+        }
         (result != NOT_CALLED).then_some(result)
     }
 }
 
 /// `ERESTARTNOINTR`, which the kernel never returns.
 const NOT_CALLED: i64 = -513;
-/// The offsets of the `syscall` instruction, and of the way out that skips it.
-const WINDOW: u64 = 48;
-const GIVE_UP: u64 = WINDOW + AFTER_CALL + 3;
-
-/// Until the result is in `copy`, rip is less than [`AFTER_CALL`] past rcx, where `syscall` left it.
-#[unsafe(naked)]
-unsafe extern "C" fn call_unless_signalled(
-    mailbox: &Mailbox,
-    number: i64,
-    arguments: &[u64; 6],
-    copy: &AtomicI64,
-) -> i64 {
-    naked_asm!(
-        "2: cmp dword ptr [rdi + {pending}], 0",
-        "jne 3f",
-        "mov rax, rsi; mov [rsp - 8], rcx",
-        "mov rdi, [rdx]; mov rsi, [rdx + 8]; mov r10, [rdx + 24]",
-        "mov r8, [rdx + 32]; mov r9, [rdx + 40]; mov rdx, [rdx + 16]",
-        ".org 2b + {window}, 0x90",
-        "syscall",
-        "mov r11, [rsp - 8]; mov [r11], rax",
-        "ret",
-        ".org 2b + {give_up}, 0xcc",
-        "3: mov rax, {not_called}",
-        "ret",
-        pending = const offset_of!(Mailbox, pending),
-        window = const WINDOW,
-        give_up = const GIVE_UP,
-        not_called = const NOT_CALLED,
-    )
-}
+/// From the look for a signal to the `syscall` instruction, with room for a long jump.
+const WINDOW: u64 = 11;
 
 /// The real handler of every signal that is neither ignored nor stops the process.
 pub unsafe extern "C" fn on_signal(_: i32, info: &Info, context: &mut UserContext) {

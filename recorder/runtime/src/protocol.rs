@@ -108,7 +108,7 @@ pub(crate) struct Change {
 }
 
 /// How many bytes of code follow a `syscall` before its result is in [`Writing::result`].
-pub const AFTER_CALL: u64 = 8;
+pub const AFTER_CALL: u64 = 4;
 
 /// Set in an output lock while tasks may be asleep on it.
 pub const LOCK_CONTENDED: u32 = 1 << 31;

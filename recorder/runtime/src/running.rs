@@ -65,9 +65,9 @@ impl Task {
         space.governor.review(now, space.reaped_ticks + ticks);
     }
 
-    /// Runs guest code until the runtime is needed.
+    /// Runs guest code until the runtime is needed. `None` if that is only to look for signals.
     #[inline]
-    pub fn run_guest(&mut self) -> Stop {
+    pub fn run_guest(&mut self) -> Option<Stop> {
         let is_parallel = self.choose_mode();
         let flavour = match core::mem::take(&mut self.has_missed) {
             _ if !is_parallel && !mirrors::exist() => Flavour::Plain,
@@ -75,19 +75,24 @@ impl Task {
             false => Flavour::Checked,
         };
         self.make_room();
+        let is_quick = flavour == Flavour::Plain && self.may_call_quickly();
         let (engine, machine) = self.engine();
         let mut next = engine.enter(machine, flavour);
         loop {
             let departure = match next {
+                Ok(runner) if is_quick => match self.run_with_quick_calls(runner) {
+                    Ok(departure) => departure,
+                    Err(stop) => return stop,
+                },
                 Ok(runner) if is_parallel => self.run_in_parallel(runner),
                 // SAFETY: the task's machine and handlers are installed, and it keeps the turn.
                 Ok(runner) => unsafe { runner.run(self.machine, |_| false) },
-                Err(stop) => return stop,
+                Err(stop) => return Some(stop),
             };
             if let Some(rest) = departure.past_probe() {
                 // A task that may have rested must check its permissions again.
                 if !self.note_probe() || is_parallel {
-                    return Stop::Probe;
+                    return Some(Stop::Probe);
                 }
                 next = Ok(rest);
                 continue;
@@ -97,7 +102,7 @@ impl Task {
             // Code that is still being translated can go a long way without a poll.
             let has_changed_over = is_parallel && !order::with(|order| order.is_parallel());
             if next.is_ok() && (has_changed_over || self.mailbox.has_signal()) {
-                return Stop::Poll;
+                return Some(Stop::Poll);
             }
         }
     }

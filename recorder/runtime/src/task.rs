@@ -155,7 +155,7 @@ impl Task {
             while self.mailbox.has_signal() {
                 if self.is_chaotic() { self.deliver_chaotically() } else { self.deliver_queued() }
             }
-            let mut next = Some(self.run_guest());
+            let mut next = self.run_guest();
             while let Some(stop) = next {
                 next = self.handle(stop);
             }
@@ -171,10 +171,7 @@ impl Task {
             Stop::Syscall if self.is_chaotic() => self.call_chaotically(),
             Stop::Syscall => {
                 self.syscall();
-                // Calls can take long and tick little, so the next poll may be seconds away.
-                if self.keeps_others_waiting() {
-                    self.share_time();
-                }
+                self.after_call();
             }
             Stop::Poll => self.poll(),
             Stop::Paused if self.is_chaotic() => self.spin_chaotically(),
@@ -190,6 +187,13 @@ impl Task {
             Stop::Arrived => unreachable!("a recording never steps"),
         }
         None
+    }
+
+    /// Calls can take long and tick little, so the next poll may be seconds away.
+    pub fn after_call(&mut self) {
+        if self.keeps_others_waiting() {
+            self.share_time();
+        }
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use crate::protocol::Cause;
 use crate::replay::Replay;
 use retake_runtime::emulate::{self, Fault};
 use retake_runtime::special::Special;
-use retake_runtime::{Flavour, Stop, sys};
+use retake_runtime::{Flavour, Resumptions, Stop, sys};
 use retake_trace_format::record::Call;
 use retake_trace_format::{Gpr, Position};
 
@@ -21,7 +21,6 @@ pub enum Approach {
 }
 
 impl Replay {
-    #[inline]
     pub fn arrive(
         &mut self,
         target: Position,
@@ -31,15 +30,27 @@ impl Replay {
         if self.setup.is_debugged {
             self.walk(target, approach)?;
         }
+        self.run_to(target, digest, approach, &mut Resumptions::default())
+    }
+
+    /// [`Replay::arrive`], with no debugger.
+    #[inline(always)]
+    pub fn run_to(
+        &mut self,
+        target: Position,
+        digest: u32,
+        approach: Approach,
+        resumptions: &mut Resumptions,
+    ) -> Result<(), Cause> {
         let mut now = self.machine.position();
         if now < target && self.setup.injection.is_some() {
             self.inject();
+            *resumptions = Resumptions::default();
         }
         while now < target {
             let flavour = self.aim(now, target, approach);
             self.load_fs_base();
-            // SAFETY: the machine and the fault handler are installed.
-            let stop = unsafe { self.engine.run(self.machine, flavour) };
+            let stop = self.run_guest(flavour, resumptions);
             now = self.machine.position();
             if now != target || stop == Stop::After {
                 self.go_on_after(stop, target)?;
@@ -53,6 +64,26 @@ impl Replay {
                 Err(Cause::Registers { digest: actual, call: self.call() })
             }
             _ => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    fn run_guest(&mut self, flavour: Flavour, resumptions: &mut Resumptions) -> Stop {
+        let mut next = match flavour {
+            Flavour::Plain => resumptions.enter(&mut self.engine, self.machine),
+            _ => self.engine.enter(self.machine, flavour),
+        };
+        loop {
+            let departure = match next {
+                // SAFETY: the machine and the fault handler are installed, and no other thread runs.
+                Ok(runner) => unsafe { runner.run(self.machine, |_| false) },
+                Err(stop) => return stop,
+            };
+            if departure.is_syscall() {
+                return Stop::Syscall;
+            }
+            *resumptions = Resumptions::default();
+            next = self.engine.follow(departure, self.machine, flavour);
         }
     }
 

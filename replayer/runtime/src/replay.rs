@@ -11,10 +11,10 @@ use alloc::vec;
 use alloc::vec::Vec;
 use retake_runtime::probes::Sieves;
 use retake_runtime::vectors::Vectors;
-use retake_runtime::{Engine, Machine, Policy, layout, sys};
+use retake_runtime::{Engine, Machine, Policy, Resumptions, layout, memory, sys};
 use retake_trace_format::cpu::Features;
-use retake_trace_format::record::{Event, EventKind, Record, Stream};
-use retake_trace_format::{FileId, Position, Registers, SpaceId, Stamp, TaskId};
+use retake_trace_format::record::{Effect, Event, EventKind, Record, Stream, split_frame};
+use retake_trace_format::{FileId, Position, Registers, SpaceId, Stamp, TaskId, flat};
 
 /// Why a batch was not applied to its end.
 pub enum Interruption {
@@ -30,6 +30,8 @@ impl From<Cause> for Interruption {
         Self::Diverged(cause)
     }
 }
+
+const MALFORMED: Interruption = Interruption::Damaged("a record is malformed");
 
 /// A task that is not the current one.
 pub struct Parked {
@@ -138,13 +140,12 @@ impl Replay {
     fn apply_batch(&mut self, batch: &[u8]) -> Result<(), (usize, Interruption)> {
         for (task, run, start) in protocol::runs(batch) {
             self.switch_to(task).map_err(|problem| (start, problem))?;
-            let mut frames = run;
+            let (mut frames, mut resumptions) = (run, Resumptions::default());
             while !frames.is_empty() {
                 let offset = start + run.len() - frames.len();
-                let record;
-                (record, frames) = Record::decode(frames)
-                    .map_err(|_| (offset, Interruption::Damaged("a record is malformed")))?;
-                self.apply(&record).map_err(|problem| (offset, problem))?;
+                let body;
+                (body, frames) = split_frame(frames).map_err(|_| (offset, MALFORMED))?;
+                self.apply_body(body, &mut resumptions).map_err(|problem| (offset, problem))?;
             }
         }
         Ok(())
@@ -178,9 +179,48 @@ impl Replay {
         Ok(())
     }
 
-    #[inline]
-    fn apply(&mut self, record: &Record) -> Result<(), Interruption> {
-        match *record {
+    /// A run of system calls stays in the caller's frame, since a call or a return of ours between
+    /// the guest's would upset the prediction of those.
+    #[inline(always)]
+    fn apply_body(
+        &mut self,
+        body: &[u8],
+        resumptions: &mut Resumptions,
+    ) -> Result<(), Interruption> {
+        match flat::decode(body) {
+            _ if self.setup.is_debugged => self.apply(body),
+            Some(Record::Event(Event {
+                stamp,
+                at,
+                digest,
+                kind: EventKind::Syscall { result, .. },
+            })) => {
+                self.run_to(at, digest, Approach::UntilItLeaves, resumptions)?;
+                self.complete_call(result);
+                (self.reached, self.events) = (stamp, self.events + 1);
+                Ok(())
+            }
+            Some(Record::Effect(Effect::Write { address, bytes }))
+                if memory::write(address, bytes).is_ok() =>
+            {
+                Ok(())
+            }
+            _ => {
+                *resumptions = Resumptions::default();
+                self.apply(body)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn complete_call(&mut self, result: i64) {
+        self.machine.registers_mut().complete_syscall(result);
+        self.machine.tick();
+    }
+
+    #[inline(never)]
+    fn apply(&mut self, body: &[u8]) -> Result<(), Interruption> {
+        match Record::from_body(body).map_err(|_| MALFORMED)? {
             Record::Event(ref event) => self.event(event)?,
             Record::Effect(ref effect) if self.setup.is_debugged => self.watched_effect(effect)?,
             Record::Effect(ref effect) => self.effect(effect)?,
@@ -220,10 +260,7 @@ impl Replay {
         }
         self.reached = event.stamp;
         match event.kind {
-            EventKind::Syscall { result, .. } => {
-                self.machine.registers_mut().complete_syscall(result);
-                self.machine.tick();
-            }
+            EventKind::Syscall { result, .. } => self.complete_call(result),
             EventKind::Start { .. } | EventKind::Enter { .. } | EventKind::Load => {}
             EventKind::Spawn { task, space } if space == self.setup.space => {
                 let parked =

@@ -15,6 +15,7 @@ pub use print::Printed;
 pub use row::{
     Argument, Blocking, Custom, Handling, Length, MAX_ADDRESS, Mixed, Returns, Row, Variant,
 };
+pub use table::{LIMIT, row};
 
 /// The row for a call, after its request, command or option has chosen among the variants.
 #[inline]

@@ -64,7 +64,7 @@ pub struct Signals {
     pub interrupted_mask: Option<Mask>,
     stack: AlternateStack,
     /// Fault signals that were sent while the guest blocks them, which the kernel does not know.
-    deferred: Vec<Info>,
+    pub deferred: Vec<Info>,
     /// Memory that a failed write may have changed in part. The next signal's event logs it.
     spoiled: Vec<Range>,
 }

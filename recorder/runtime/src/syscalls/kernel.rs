@@ -11,7 +11,16 @@ use retake_syscalls::{Argument, Blocking};
 use retake_trace_format::Range;
 use retake_trace_format::record::{EventKind, Stream};
 
-const INTERRUPTED: i64 = sys::error(libc::EINTR);
+pub const INTERRUPTED: i64 = sys::error(libc::EINTR);
+
+/// A call that the kernel has returned from.
+#[derive(Clone, Copy)]
+pub struct Attempt {
+    pub result: i64,
+    pub signals_before: u32,
+    /// If it has a timeout: when it was made.
+    pub began: u64,
+}
 
 impl Task {
     /// Returns the call's result, or `None` if a signal comes first.
@@ -162,18 +171,42 @@ impl Task {
     /// Makes the call, and hides what ptrace does to it: a signal that the program ignores still
     /// reaches the tracer, and so interrupts a call that it would not natively.
     #[inline]
-    pub fn call_kernel(&mut self, invocation: &Invocation, mut arguments: [u64; 6]) -> Option<i64> {
+    pub fn call_kernel(&mut self, invocation: &Invocation, arguments: [u64; 6]) -> Option<i64> {
         if invocation.row.blocking == Blocking::Never {
             // SAFETY: the row says that the call only writes the guest's memory.
             return unsafe { self.mailbox.call(invocation.number, &arguments) };
         }
-        let mut timeout = Timeout::of(invocation);
+        self.persist(invocation, arguments, Timeout::of(invocation, clock::monotonic), None)
+    }
+
+    /// The rest of [`Task::call_kernel`], after a first attempt.
+    pub fn follow_up(&mut self, invocation: &Invocation, first: Attempt) -> Option<i64> {
+        if invocation.row.blocking == Blocking::Never {
+            return Some(first.result);
+        }
+        let timeout = Timeout::of(invocation, || first.began);
+        self.persist(invocation, invocation.arguments, timeout, Some(first))
+    }
+
+    #[inline(always)]
+    fn persist(
+        &mut self,
+        invocation: &Invocation,
+        mut arguments: [u64; 6],
+        mut timeout: Option<Timeout>,
+        mut made: Option<Attempt>,
+    ) -> Option<i64> {
         loop {
-            let signals_before = self.signals_seen();
-            let result = self.with_deferred_pending(|task| {
-                // SAFETY: the row says that the call only writes the guest's or scratch memory.
-                unsafe { task.mailbox.call(invocation.number, &arguments) }
-            })?;
+            let (signals_before, result) = match made.take() {
+                Some(attempt) => (attempt.signals_before, attempt.result),
+                None => (
+                    self.signals_seen(),
+                    self.with_deferred_pending(|task| {
+                        // SAFETY: the row says that the call only writes the guest's or scratch memory.
+                        unsafe { task.mailbox.call(invocation.number, &arguments) }
+                    })?,
+                ),
+            };
             if result > 0 && self.signals_seen() != signals_before {
                 return Some(self.send_the_rest(invocation, result));
             } else if result != INTERRUPTED || self.mailbox.has_signal() {
@@ -266,7 +299,7 @@ struct Timeout {
 
 impl Timeout {
     #[inline]
-    fn of(invocation: &Invocation) -> Option<Self> {
+    fn of(invocation: &Invocation, began: impl FnOnce() -> u64) -> Option<Self> {
         let mut arguments = invocation.row.arguments.iter().zip(invocation.arguments).enumerate();
         let (argument, in_milliseconds, length) =
             arguments.find_map(|(index, (argument, value))| match argument {
@@ -278,7 +311,7 @@ impl Timeout {
                 }
                 _ => None,
             })?;
-        let deadline = clock::monotonic().saturating_add(length);
+        let deadline = began().saturating_add(length);
         Some(Self { argument, in_milliseconds, deadline, remaining: [0; 2] })
     }
 

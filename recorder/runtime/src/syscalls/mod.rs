@@ -15,9 +15,11 @@ mod kernel;
 pub mod locking;
 mod memory_map;
 mod neighbours;
+mod quick;
 mod remote_memory;
 pub mod seccomp;
 mod settings;
+mod shape;
 mod spawn;
 mod transfer;
 
@@ -130,6 +132,7 @@ impl Task {
 
     fn plain(&mut self, invocation: &Invocation) {
         match invocation.number {
+            number if !shape::needs_more_than_its_row(number) => _ = self.forward(invocation),
             // It would have slept for good, had the signal waited in the mailbox too long.
             libc::SYS_pause if self.mailbox.has_signal() => {
                 self.complete(invocation, sys::error(libc::EINTR))

@@ -173,6 +173,11 @@ impl Task {
         self.filters.0.is_some() && self.apply_filters(call)
     }
 
+    #[inline]
+    pub fn is_unfiltered(&self) -> bool {
+        self.filters.0.is_none() && self.filter_generation == self.process.filter_generation.get()
+    }
+
     #[cold]
     fn apply_filters(&mut self, call: &Call) -> bool {
         if is_answered_by_vdso(call) {

@@ -16,6 +16,23 @@ const ARCH_GET_XCOMP_SUPP: u64 = 0x1021;
 const ARCH_GET_XCOMP_PERM: u64 = 0x1022;
 const ARCH_REQ_XCOMP_PERM: u64 = 0x1023;
 
+/// Answers a call for the time, unless only the kernel can.
+#[inline]
+pub fn read_clock(number: i64, first: u64, second: u64) -> Option<i64> {
+    let read = |clock| clock::read(clock).map_err(|result| Errno(-result as i32));
+    let answer = match number {
+        libc::SYS_clock_gettime if second != 0 => {
+            read(first as i32).and_then(|time| put_words(second, time))
+        }
+        libc::SYS_gettimeofday if second == 0 => read(libc::CLOCK_REALTIME)
+            .and_then(|[seconds, nanoseconds]| put_words(first, [seconds, nanoseconds / 1000])),
+        libc::SYS_time => read(libc::CLOCK_REALTIME_COARSE)
+            .and_then(|[seconds, _]| put_words(first, [seconds]).map(|_| seconds as i64)),
+        _ => return None,
+    };
+    Some(answer.unwrap_or_else(|Errno(errno)| -i64::from(errno)))
+}
+
 impl Task {
     pub fn arch_prctl(&mut self, invocation: &Invocation) {
         let [code, value, ..] = invocation.arguments;
@@ -49,20 +66,9 @@ impl Task {
 
     pub fn clock(&mut self, invocation: &Invocation) {
         let [first, second, ..] = invocation.arguments;
-        let read = |clock| clock::read(clock).map_err(|result| Errno(-result as i32));
-        match invocation.number {
-            libc::SYS_clock_gettime if second != 0 => {
-                self.emulate(invocation, |_, _| put_words(second, read(first as i32)?))
-            }
-            libc::SYS_gettimeofday if second == 0 => self.emulate(invocation, |_, _| {
-                let [seconds, nanoseconds] = read(libc::CLOCK_REALTIME)?;
-                put_words(first, [seconds, nanoseconds / 1000])
-            }),
-            libc::SYS_time => self.emulate(invocation, |_, _| {
-                let [seconds, _] = read(libc::CLOCK_REALTIME_COARSE)?;
-                put_words(first, [seconds]).map(|_| seconds as i64)
-            }),
-            _ => _ = self.forward(invocation),
+        match read_clock(invocation.number, first, second) {
+            Some(result) => self.emulate(invocation, |_, _| Ok(result)),
+            None => _ = self.forward(invocation),
         }
     }
 

@@ -47,9 +47,10 @@ static BY_NUMBER: [Option<&Row>; LIMIT] = index(&[
     time::CALLS,
 ]);
 
+/// The row for a call, before any variant is chosen.
 #[inline]
-pub fn row(number: u64) -> Option<&'static Row> {
-    *BY_NUMBER.get(usize::try_from(number).ok()?)?
+pub const fn row(number: u64) -> Option<&'static Row> {
+    if number < LIMIT as u64 { BY_NUMBER[number as usize] } else { None }
 }
 
 const fn index(mut families: &[notation::Calls]) -> [Option<&'static Row>; LIMIT] {

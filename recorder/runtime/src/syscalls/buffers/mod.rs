@@ -14,12 +14,14 @@ use retake_trace_format::record::{Effect, MAX_DATA};
 use retake_trace_format::{Protection, Range};
 use scratch::Scratch;
 
+/// The kernel moves no more than this in one call.
+pub const MAX_TRANSFER: u64 = 0x7fff_f000;
 /// A pipe or socket copies no more than this at a time, and counts none of a copy that faults.
 const MAX_UNCOUNTED: u64 = 1 << 20;
 /// Direct input and output move whole multiples of this.
 const SECTOR: u64 = 512;
 /// How much of what goes to a file, pipe or socket carries a digest.
-const CHECKED_BYTES: u64 = 64 << 10;
+pub const CHECKED_BYTES: u64 = 64 << 10;
 const MESSAGE_SIZE: u64 = 56;
 const MULTI_MESSAGE_SIZE: u64 = 64;
 
@@ -90,6 +92,13 @@ fn accessible(regions: &Regions, range: Range, allows: fn(Protection) -> bool) -
         }
     }
     Range::between(range.start, end.min(range.end()))
+}
+
+/// Whether [`Buffers::log_uncounted`] could find anything in a call's only buffer, which is not full.
+pub fn may_hold_uncounted(buffer: Range, filled: u64, reads_file: bool, regions: &Regions) -> bool {
+    let rest = Range::new(buffer.start.saturating_add(filled), MAX_UNCOUNTED).intersection(buffer);
+    (reads_file && buffer.length.is_multiple_of(SECTOR))
+        || (filled != 0 && accessible(regions, rest, Protection::writable) != rest)
 }
 
 impl Buffers {

@@ -1,6 +1,6 @@
 //! Finds a call's buffers from its row.
 
-use super::{Buffer, Buffers, Holder, MESSAGE_SIZE, MULTI_MESSAGE_SIZE, Role, Total};
+use super::{Buffer, Buffers, Holder, MAX_TRANSFER, MESSAGE_SIZE, MULTI_MESSAGE_SIZE, Role, Total};
 use crate::protocol::Audit;
 use crate::syscalls::Invocation;
 use retake_runtime::layout::page_up;
@@ -8,8 +8,6 @@ use retake_runtime::memory;
 use retake_syscalls::{Argument, Length, MAX_ADDRESS};
 use retake_trace_format::{PAGE, Range};
 
-/// The kernel moves no more than this in one call.
-const MAX_TRANSFER: u64 = 0x7fff_f000;
 /// No structure is larger. Where a length says more, the kernel gets a copy that faults here.
 const MAX_STRUCTURE: u64 = 64 << 20;
 const MAX_VECTOR: u64 = 1024;
