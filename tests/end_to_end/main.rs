@@ -27,6 +27,7 @@ mod replay;
 mod report;
 mod resources;
 mod sharing;
+mod shortfalls;
 mod store;
 mod terminal;
 mod timeline;

@@ -70,6 +70,7 @@ extern "C" fn boot(slot_number: u64) -> ! {
         changes_seen: shared().change_count.load(Ordering::Acquire),
         logged_estimates: 0,
         awaited_futexes: Vec::new(),
+        shortfalls: Default::default(),
         notices: BTreeSet::new(),
     }));
     let task = Box::leak(Box::new(Task::new(

@@ -4,6 +4,7 @@ use crate::protocol::FileStatus;
 use crate::supervisor::shared;
 use alloc::vec::Vec;
 use retake_runtime::sys;
+use retake_syscalls::Blocking;
 use retake_trace_format::record::Stream;
 
 pub const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
@@ -35,6 +36,16 @@ struct Entry {
 
 #[derive(Clone, Default)]
 pub struct Descriptors(Vec<Entry>);
+
+/// Whether a call can wait for another thread. `first` looks up its first argument.
+#[inline]
+pub fn may_block(blocking: Blocking, first: impl FnOnce() -> Option<Descriptor>) -> bool {
+    match blocking {
+        Blocking::Never => false,
+        Blocking::Maybe => true,
+        Blocking::OnStream => first().is_some_and(|descriptor| descriptor.kind == Kind::MayWait),
+    }
+}
 
 /// `fstat` or `stat`.
 pub fn status(number: i64, file: u64) -> Option<libc::stat> {

@@ -25,6 +25,7 @@ mod output;
 pub mod protocol;
 mod running;
 mod sharing;
+mod shortfalls;
 mod signals;
 mod space;
 mod supervisor;

@@ -160,6 +160,7 @@ impl Task {
         if !accesses.list.iter().any(|access| mirrors::overlap(access.range)) {
             return self.step(Flavour::Single, iterations);
         }
+        self.count_shared_step();
         let mut detours = core::mem::take(&mut self.space().detours);
         detours.clear();
         detours.extend(accesses.list.iter().map(|access| self.detour(access)));

@@ -4,6 +4,7 @@ use crate::chaos::Stage;
 use crate::mailbox::Mailbox;
 use crate::mirrors::Mirror;
 use crate::order::{self, Handle};
+use crate::shortfalls::Shortfalls;
 use crate::syscalls::locking::Locking;
 use crate::syscalls::seccomp::Filters;
 use crate::task::Task;
@@ -42,6 +43,7 @@ pub struct Space {
     pub logged_estimates: u32,
     /// The priority-inheriting futexes that tasks are waiting for.
     pub awaited_futexes: Vec<u64>,
+    pub shortfalls: Shortfalls,
     /// The hashes of the notices that were given.
     pub notices: BTreeSet<u64>,
 }

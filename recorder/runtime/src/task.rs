@@ -62,6 +62,8 @@ pub struct Task {
     /// When this turn first kept another task waiting, and how much of a slice it gets, of 256.
     pub contested_since: Option<(u64, u8)>,
     pub last_beat: u32,
+    /// The tick of its last poll.
+    pub sampled_at: u64,
     /// In a chaotic run.
     pub actor: Option<Box<Actor>>,
     space: NonNull<Space>,
@@ -103,6 +105,7 @@ impl Task {
             finished: None,
             contested_since: None,
             last_beat: shared().beat.load(Ordering::Relaxed),
+            sampled_at: 0,
             actor,
             space,
         }
@@ -217,6 +220,7 @@ impl Task {
             self.event(EventKind::Heartbeat { wall_time: clock::wall() });
             self.catch_up_with_files();
         }
+        self.sample_code();
         self.consult_governor();
         if self.keeps_others_waiting() {
             self.share_time();

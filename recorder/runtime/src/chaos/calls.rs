@@ -1,11 +1,11 @@
 //! Tells the scheduler what a system call does to the tasks.
 
-use crate::descriptors::Kind;
+use crate::descriptors;
 use crate::task::Task;
 use retake_ordering::{LONG_PATIENCE, State};
 use retake_runtime::memory;
 use retake_runtime::signals::{FAULTS, bit};
-use retake_syscalls::{Blocking, Lookup};
+use retake_syscalls::Lookup;
 use retake_trace_format::Gpr;
 use retake_trace_format::chaos::Trigger;
 
@@ -17,12 +17,8 @@ const TICKS_PER_CALL: u64 = 200;
 /// Natively these are answered in the process, or tell it nothing that another could change.
 pub(super) fn is_private(number: i64) -> bool {
     use libc::*;
-    #[allow(non_upper_case_globals, reason = "they are the kernel's names")]
-    let is_private = matches!(
-        number,
-        SYS_clock_gettime | SYS_gettimeofday | SYS_time | SYS_getcpu | SYS_getpid | SYS_gettid
-    );
-    is_private
+    [SYS_clock_gettime, SYS_gettimeofday, SYS_time, SYS_getcpu, SYS_getpid, SYS_gettid]
+        .contains(&number)
 }
 
 fn is_spawn(number: i64) -> bool {
@@ -59,10 +55,7 @@ impl Task {
         let Lookup::Known(row) = retake_syscalls::lookup(number as u64, arguments) else {
             return false;
         };
-        let descriptor = || self.descriptors.borrow_mut().get(arguments[0]);
-        row.blocking == Blocking::Maybe
-            || (row.blocking == Blocking::OnStream
-                && descriptor().is_some_and(|it| it.kind == Kind::MayWait))
+        descriptors::may_block(row.blocking, || self.descriptors.borrow_mut().get(arguments[0]))
     }
 
     #[cold]

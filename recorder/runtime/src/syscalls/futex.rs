@@ -32,6 +32,7 @@ impl Task {
         if result == 0 {
             self.robust_list = arguments[0];
         }
+        self.note_robust_list();
         Ok(result)
     }
 

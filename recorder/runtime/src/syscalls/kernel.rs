@@ -42,13 +42,7 @@ impl Task {
         let descriptor = (sends || blocking == Blocking::OnStream)
             .then(|| self.descriptors.borrow_mut().get(invocation.arguments[0]))
             .flatten();
-        let may_block = match blocking {
-            Blocking::Never => false,
-            Blocking::Maybe => true,
-            Blocking::OnStream => {
-                descriptor.is_some_and(|descriptor| descriptor.kind == Kind::MayWait)
-            }
-        };
+        let may_block = descriptors::may_block(blocking, || descriptor);
         let output = descriptor.filter(|_| sends).and_then(|descriptor| descriptor.output);
         let mask = waiting_mask(invocation);
         // Output from shared memory is kept, and only a copy can be both kept and written.

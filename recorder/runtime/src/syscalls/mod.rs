@@ -112,7 +112,7 @@ impl Task {
             Handling::Plain | Handling::Select { .. } => self.plain(invocation),
             Handling::Custom(custom) => self.custom(custom, invocation),
             Handling::Refused { errno, reason, notice } => {
-                if notice {
+                if notice || self.wants_rseq(invocation.number) {
                     self.notice(
                         "refused-syscall",
                         format_args!(

@@ -131,7 +131,8 @@ fn page() -> String {
          ## Refused calls\n\n\
          A notice says that the program may have acted differently than it does natively.\n\
          `replay info` lists a trace's notices.\n\n{}\n\
-         A futex with `FUTEX2_NUMA` gets `EINVAL` and a notice, as the kernel would write beside it.\n\n\
+         A futex with `FUTEX2_NUMA` gets `EINVAL` and a notice, as the kernel would write beside it.\n\
+         `rseq` gives a notice unless it is the call that glibc makes as every program starts.\n\n\
          ## Unknown calls and requests\n\n{UNKNOWN}{}\n\
          ## Recorded calls\n\n{}\n\
          ## Checking the table\n\n{AUDIT}",
