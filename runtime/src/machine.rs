@@ -2,6 +2,7 @@
 
 use crate::sys;
 use core::arch::asm;
+use core::arch::x86_64::{_mm_add_epi64, _mm_loadu_si128, _mm_setzero_si128};
 use core::mem::offset_of;
 use retake_trace_format::{Position, Registers, digest};
 use retake_translator::context::{BRANCH_COUNTERS, COUNTERS, Context, REP_COUNTER, counter_for};
@@ -30,9 +31,8 @@ pub struct Machine {
 
 impl Default for Machine {
     fn default() -> Self {
-        let mut context = Context::default();
-        context.counters = [1; COUNTERS];
-        context.accesses_left = NO_COUNTDOWN;
+        let mut context =
+            Context { counters: [1; COUNTERS], accesses_left: NO_COUNTDOWN, ..Context::default() };
         context.registers.flags = Registers::INITIAL_FLAGS;
         Self {
             context,
@@ -93,7 +93,15 @@ impl Machine {
 
     #[inline]
     fn budget(&self) -> u64 {
-        self.context.counters.iter().fold(0, |sum, counter| sum.wrapping_add(*counter))
+        // Every event needs this, and adding in pairs halves the chain.
+        let (pairs, _) = self.context.counters[..BRANCH_COUNTERS].as_chunks::<2>();
+        // SAFETY: every x86-64 has SSE2, and the vector is two plain words.
+        let [low, high]: [u64; 2] = unsafe {
+            let add =
+                |sum, pair: &[u64; 2]| _mm_add_epi64(sum, _mm_loadu_si128(pair.as_ptr().cast()));
+            core::mem::transmute(pairs.iter().fold(_mm_setzero_si128(), add))
+        };
+        low.wrapping_add(high).wrapping_add(self.context.counters[REP_COUNTER])
     }
 
     #[inline]

@@ -12,7 +12,7 @@ impl Resumptions {
     #[inline(always)]
     pub fn enter(&mut self, engine: &mut Engine, machine: &Machine) -> Result<Runner, Stop> {
         let pc = machine.registers().pc;
-        let place = (pc ^ pc >> 4 ^ pc >> 7) as usize % self.0.len();
+        let place = (pc ^ pc >> 5) as usize % self.0.len();
         match self.0[place] {
             Some((known, runner)) if known == pc => Ok(runner),
             _ => self.learn(place, engine, machine),

@@ -3,15 +3,24 @@
 use crate::Registers;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+
 /// Covers the general registers and both segment bases. Flags are left out, because
 /// processors disagree about the undefined ones.
-#[inline]
+///
+/// Every event takes one, so this is XXH3's mixing step written out for the one length.
+#[inline(always)]
 pub fn registers(registers: &Registers) -> u32 {
-    const SIZE: usize = core::mem::offset_of!(Registers, pc);
-    const _: () = assert!(SIZE == 18 * 8 && cfg!(target_endian = "little"));
-    // SAFETY: the structure has C's layout, and begins with those words. A copy would stall on the
-    // stores that have just saved them.
-    xxh3_64(unsafe { &*core::ptr::from_ref(registers).cast::<[u8; SIZE]>() }) as u32
+    let fold = |pair: u64, a: u64, b: u64| {
+        let key = |word: u64| GOLDEN.wrapping_mul(word + 1);
+        let product = u128::from(a ^ key(2 * pair)) * u128::from(b ^ key(2 * pair + 1));
+        product as u64 ^ (product >> 64) as u64
+    };
+    let mut sum = fold(8, registers.fs_base, registers.gs_base);
+    for (pair, [a, b]) in (0..).zip(registers.gpr.as_chunks().0) {
+        sum = sum.wrapping_add(fold(pair, *a, *b));
+    }
+    ((sum ^ sum >> 32).wrapping_mul(GOLDEN) >> 32) as u32
 }
 
 /// [`chain`] takes its input in pieces of this size, the last one excepted.
@@ -19,7 +28,7 @@ pub const PIECE: usize = 4096;
 
 /// Extends the digest of a run of bytes, which starts at zero, by its next piece.
 pub fn chain(so_far: u64, piece: &[u8]) -> u64 {
-    xxh3_64(piece) ^ so_far.rotate_left(23).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    xxh3_64(piece) ^ so_far.rotate_left(23).wrapping_mul(GOLDEN)
 }
 
 /// The digest of a run of bytes that is at hand as a whole.
@@ -35,4 +44,40 @@ pub fn page(address: u64, contents: &[u8; 4096]) -> u64 {
         return 0;
     }
     xxh3_64_with_seed(&xxh3_64(contents).to_le_bytes(), address)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of(words: [u64; 18]) -> u32 {
+        let [gpr @ .., fs_base, gs_base] = words;
+        registers(&Registers { gpr, fs_base, gs_base, ..Registers::default() })
+    }
+
+    #[test]
+    fn flipping_one_or_two_bits_changes_the_register_digest() {
+        let flipped = |mut words: [u64; 18], bit: usize| {
+            words[bit / 64] ^= 1 << (bit % 64);
+            words
+        };
+        for words in [[0; 18], [u64::MAX; 18], core::array::from_fn(|index| index as u64)] {
+            let digest = of(words);
+            for first in 0..18 * 64 {
+                let once = flipped(words, first);
+                assert_ne!(of(once), digest);
+                assert!((0..first).all(|second| of(flipped(once, second)) != digest));
+            }
+        }
+    }
+
+    #[test]
+    fn swapping_two_registers_changes_their_digest() {
+        let words = core::array::from_fn(|index| index as u64);
+        for (first, second) in (0..18).flat_map(|first| (0..first).map(move |it| (first, it))) {
+            let mut swapped = words;
+            swapped.swap(first, second);
+            assert_ne!(of(swapped), of(words));
+        }
+    }
 }

@@ -187,8 +187,23 @@ impl Mailbox {
     /// As for [`sys::call`].
     #[inline(always)]
     pub unsafe fn call(&self, number: i64, arguments: &[u64; 6]) -> Option<i64> {
+        // SAFETY: the caller answers for it.
+        unsafe { self.call_noting::<true>(number, arguments) }
+    }
+
+    /// The same. Only a task that may hold an output lock needs its result `NOTED` in its slot.
+    ///
+    /// # Safety
+    /// As for [`sys::call`].
+    #[inline(always)]
+    pub unsafe fn call_noting<const NOTED: bool>(
+        &self,
+        number: i64,
+        arguments: &[u64; 6],
+    ) -> Option<i64> {
         let unread = AtomicI64::new(0);
-        let copy = self.cursor.slot().map_or(&unread, |slot| &slot.writing.result);
+        let copy =
+            self.cursor.slot().filter(|_| NOTED).map_or(&unread, |slot| &slot.writing.result);
         let result;
         // SAFETY: the caller answers for the call. The handler sends a task that is in the window
         // back to its start. Until the result is in `copy`, rip is less than `AFTER_CALL` past rcx,
@@ -200,13 +215,16 @@ impl Mailbox {
                 "jne 3f",
                 ".org 2b + {window}, 0x90",
                 "syscall",
+                ".if {noted}",
                 "mov [r12], rax",
                 ".org 2b + {window} + 2 + {after_call}, 0x90",
+                ".endif",
                 "jmp 4f",
                 "3: mov rax, {not_called}",
                 "4:",
                 start = const offset_of!(Mailbox, window),
                 pending = const offset_of!(Mailbox, pending),
+                noted = const NOTED as u8,
                 window = const WINDOW,
                 after_call = const AFTER_CALL,
                 not_called = const NOT_CALLED,

@@ -122,7 +122,7 @@ impl Task {
             true if self.mailbox.has_signal() => None,
             true => settings::read_clock(number, arguments[0], arguments[1]),
             // SAFETY: the row says that the call only writes the guest's memory.
-            false => unsafe { self.mailbox.call(number, &arguments) },
+            false => unsafe { self.mailbox.call_noting::<false>(number, &arguments) },
         };
         let Some(result) = result else { return Quickly::Declined };
         if self.log_quickly(slot, shape, kind, Attempt { result, ..attempt }).is_none() {
@@ -156,12 +156,12 @@ impl Task {
         kind: Option<Kind>,
         Attempt { result, signals_before, .. }: Attempt,
     ) -> Option<()> {
+        let stamp = shared().draw_stamp();
         if matches!(result, INTERRUPTED | FAULTED)
             || slot.signals_seen.load(Acquire) != signals_before
         {
             return None;
         }
-        let stamp = shared().draw_stamp();
         let (address, done) = (self.argument(shape.pointer), result.max(0) as u64);
         let (mut written, mut sent) = (0, None);
         match shape.buffer {
