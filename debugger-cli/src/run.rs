@@ -69,7 +69,11 @@ pub(crate) fn open(given: Option<&Path>, processes: &[u32]) -> Result<Trace, Fai
 fn replay(options: &RunOptions) -> Result<(), Failure> {
     let trace = open(options.trace.as_deref(), &options.processes)?;
     let mut console = Console::new();
-    let options = Options { processes: options.processes.clone(), injection: None };
+    let options = Options {
+        processes: options.processes.clone(),
+        injection: None,
+        cache: store::cache_folder(),
+    };
     let result = retake_replayer::replay(&trace, &options, &mut console);
     let flushed = console.flush();
     drop(console);

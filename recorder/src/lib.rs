@@ -11,6 +11,7 @@ mod environment;
 mod exec;
 mod job_control;
 mod leak_check;
+mod librarian;
 mod notices;
 mod remedy;
 mod requests;
@@ -71,7 +72,7 @@ pub struct Options {
     pub trace: PathBuf,
     /// If that exists after all, a number is added to its name.
     pub may_be_numbered: bool,
-    /// Where copies of mapped files are kept between recordings.
+    /// Where copies of mapped files, and translations, are kept between recordings.
     pub cache: Option<PathBuf>,
     /// What the program is shown. The processor must have all of it.
     pub features: Features,

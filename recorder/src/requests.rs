@@ -3,6 +3,7 @@
 use crate::supervisor::Supervisor;
 use anyhow::anyhow;
 use nix::unistd::{Whence, lseek};
+use retake_record_runtime::library::Wanted;
 use retake_record_runtime::protocol::{Request, UNANSWERED};
 use retake_runtime::allocator::NO_MEMORY;
 use retake_trace_format::Range;
@@ -52,6 +53,10 @@ impl Supervisor<'_> {
                 let file = File::open(tracee.tid().proc(&format!("fd/{}", first as u32)));
                 let found = file.ok().and_then(|file| next_data(&file, second));
                 (registers.rax, registers.rdx) = found.unwrap_or((UNANSWERED, 0));
+            }
+            Some(Request::Shelf) => {
+                let (wanted, writer) = (Wanted([first, second, third]), self.snapshots.writer);
+                self.librarian.and_then(|librarian| librarian.open_shelf(wanted, writer));
             }
             Some(Request::Notice) => {
                 let text = text()?;

@@ -2,12 +2,20 @@
 
 use retake_record_runtime::board::Plan;
 use retake_record_runtime::protocol::{MAX_SLOTS, Settings, Shared, Slot, slot_offset};
+use retake_trace_format::Range;
 use std::io;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 /// Fewer slots than this would not hold an ordinary build.
 const FEWEST_SLOTS: usize = 64;
+
+/// A segment that has to be smaller has less room for bundles too.
+const BUNDLE_BYTES_PER_SLOT: u64 = 32 << 10;
+
+fn room_for_bundles(slots: usize) -> Range {
+    Range::new(slot_offset(slots) as u64, slots as u64 * BUNDLE_BYTES_PER_SLOT)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SlotIndex(pub usize);
@@ -42,8 +50,11 @@ impl Segment {
     fn with_slots(slots: usize, settings: Settings) -> io::Result<Self> {
         // SAFETY: the segment is new, and is attached where nothing else is.
         unsafe {
-            let id =
-                libc::shmget(libc::IPC_PRIVATE, slot_offset(slots), libc::SHM_NORESERVE | 0o600);
+            let id = libc::shmget(
+                libc::IPC_PRIVATE,
+                room_for_bundles(slots).end() as usize,
+                libc::SHM_NORESERVE | 0o600,
+            );
             if id < 0 {
                 return Err(io::Error::last_os_error());
             }
@@ -74,6 +85,21 @@ impl Segment {
         assert!(index.0 < self.slots);
         // SAFETY: the segment holds this slot, and zeros are valid for it.
         unsafe { &*((self.address + slot_offset(index.0)) as *const Slot) }
+    }
+
+    pub fn room_for_bundles(&self) -> Range {
+        room_for_bundles(self.slots)
+    }
+
+    /// # Safety
+    /// Nothing else uses that part of the room for bundles meanwhile.
+    #[expect(clippy::mut_from_ref, reason = "the caller answers for it")]
+    pub unsafe fn bytes(&self, place: Range) -> &mut [u8] {
+        assert_eq!(self.room_for_bundles().intersection(place), place);
+        let start = self.address as u64 + place.start;
+        retake_runtime::sys::populate(Range::new(start, place.length));
+        // SAFETY: the segment holds these bytes.
+        unsafe { std::slice::from_raw_parts_mut(start as *mut u8, place.length as usize) }
     }
 
     /// Lets processes of another user attach it, as well as ours.

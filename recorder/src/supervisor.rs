@@ -5,6 +5,7 @@ use crate::drain::Drain;
 use crate::exec::{self, Loader, Problem};
 use crate::job_control::JobControl;
 use crate::leak_check::LeakCheckers;
+use crate::librarian::Librarian;
 use crate::notices::Notices;
 use crate::segment::{Segment, SlotIndex, futex_wake};
 use crate::snapshots::Snapshots;
@@ -15,6 +16,7 @@ use retake_trace_format::cpu::Features;
 use retake_trace_format::index::{self, Birth, Ending, Entry, Header, Origin};
 use retake_trace_format::{SnapshotCache, SpaceId, TaskId, TraceWriter};
 use retake_tracee::{Cause, Event, SignalState, Status, Stopped, Tid, Tracing};
+use retake_translations::Store;
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -34,6 +36,7 @@ pub struct Supervisor<'a> {
     segment: &'a Segment,
     writer: &'a TraceWriter,
     pub snapshots: Snapshots<'a>,
+    pub librarian: Option<&'a Librarian<'a>>,
     drain: Drain<'a>,
     loader: Loader,
     job: JobControl,
@@ -66,6 +69,7 @@ pub fn supervise(
     inherited: Inherited,
     writer: &TraceWriter,
 ) -> Result<Outcome, Error> {
+    let store = options.cache.as_deref().and_then(Store::open);
     let settings = Settings {
         seed: header.seed,
         shown_features: header.features,
@@ -75,21 +79,25 @@ pub fn supervise(
         processors: environment::processors(),
         stores_output: options.stores_output,
         audit: options.audit,
+        has_library: store.is_some(),
     };
     let mut segment = Segment::create(settings).context(
         "cannot create System V shared memory (check `ulimit -v`, kernel.shmmax and kernel.shmmni)",
     )?;
     options.chaos.iter().for_each(|plan| segment.set_plan(plan.for_runtime()));
     let mut launched = options.command.start(signals, Tracing::Bound)?;
+    let librarian = store.map(|store| Librarian::new(&segment, store, header.features));
     std::thread::scope(|scope| {
         let cache = options.cache.as_deref().and_then(SnapshotCache::open);
         let director = options.chaos.as_ref().map(|it| Director::new(it, &segment.shared().chaos));
         let drain = Drain::start(scope, &segment, writer).inspect_err(|_| launched.tid.kill());
         let drain = drain.context("cannot start a thread (check `ulimit -u` and free memory)")?;
+        let _learning = librarian.as_ref().map(|librarian| librarian.start(scope));
         let mut supervisor = Supervisor {
             segment: &segment,
             writer,
             snapshots: Snapshots { writer, shared: segment.shared(), cache, director },
+            librarian: librarian.as_ref(),
             drain,
             loader: Loader::new(),
             job: JobControl::new(launched.tid, options.timeout),

@@ -50,6 +50,13 @@ pub fn unexpected(report: Report, feed: &Feed) -> Trouble {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Run,
+    RunWithBundles,
+    Debug,
+}
+
 pub struct Connection<'a> {
     pub trace: &'a Trace,
     pub space: SpaceId,
@@ -64,7 +71,7 @@ impl<'a> Connection<'a> {
         space: SpaceId,
         process: Process,
         injection: Option<Injection>,
-        is_debugged: bool,
+        purpose: Purpose,
     ) -> Result<Self, Error> {
         let mut connection =
             Self { trace, space, process, feed: Feed::new(trace.schedule(space)?)? };
@@ -72,8 +79,9 @@ impl<'a> Connection<'a> {
             space,
             first_task: trace.space(space).expect("it has a schedule").first_task,
             components: trace.header().features.xsave_components(),
+            library: (purpose == Purpose::RunWithBundles).then_some(trace.header().features),
             injection,
-            is_debugged,
+            is_debugged: purpose == Purpose::Debug,
         };
         // If this fails, the process has left a last report that says why.
         let _ = connection

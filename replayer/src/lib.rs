@@ -3,6 +3,7 @@
 //! Spaces need nothing from each other, apart from a forked one's start, so they replay side by
 //! side. Only their output is put back in order.
 
+mod bundles;
 mod connection;
 mod divergence;
 mod feed;
@@ -26,6 +27,8 @@ pub struct Options {
     /// The recorded ids of the processes to replay. None means all.
     pub processes: Vec<u32>,
     pub injection: Option<(SpaceId, Injection)>,
+    /// Where recordings keep their translations. Give it only for a trace that has been verified.
+    pub cache: Option<std::path::PathBuf>,
 }
 
 /// Takes what a replay produces, from one thread at a time.
@@ -77,7 +80,8 @@ pub fn replay(trace: &Trace, options: &Options, observer: &mut dyn Observer) -> 
     let plan = plan::Plan::new(trace, &options.processes);
     let launcher = process::Launcher::new()?;
     let order = order::Order::new(&plan, observer);
-    let shared = worker::Shared { trace, options, plan: &plan, order: &order };
+    let bundles = options.cache.as_deref().and_then(bundles::Bundles::open);
+    let shared = worker::Shared { trace, options, bundles, plan: &plan, order: &order };
     // A replay process dies with the thread that started it, so this one starts them all, and
     // outlives them.
     std::thread::scope(|scope| {

@@ -1,6 +1,7 @@
 //! Serves one replay process, on a thread of its own.
 
-use crate::connection::{Connection, Trouble, lost, unexpected};
+use crate::bundles::Bundles;
+use crate::connection::{Connection, Purpose, Trouble, lost, unexpected};
 use crate::order::Order;
 use crate::plan::Plan;
 use crate::process::Process;
@@ -9,11 +10,13 @@ use retake_replay_runtime::protocol::Report;
 use retake_trace_format::index::Origin;
 use retake_trace_format::{SpaceId, Stamp, Trace};
 use std::collections::HashSet;
+use std::os::fd::AsFd;
 use std::thread::{self, Scope};
 
 pub struct Shared<'a, 'o> {
     pub trace: &'a Trace,
     pub options: &'a Options,
+    pub bundles: Option<Bundles>,
     pub plan: &'a Plan,
     pub order: &'a Order<'o>,
 }
@@ -29,7 +32,9 @@ impl Shared<'_, '_> {
         let work = move || {
             let injection =
                 self.options.injection.filter(|(target, _)| *target == space).map(|(_, it)| it);
-            let connection = match Connection::begin(self.trace, space, process, injection, false) {
+            let purpose = self.bundles.as_ref().map_or(Purpose::Run, |_| Purpose::RunWithBundles);
+            let connection = match Connection::begin(self.trace, space, process, injection, purpose)
+            {
                 Ok(connection) => connection,
                 Err(error) => return self.order.end(space, Err(error)),
             };
@@ -75,6 +80,13 @@ impl Worker<'_, '_, '_, '_> {
                     !plan.tasks.contains(&task) || order.output(space, stamp, stream, bytes)
                 }
                 Report::File(id) => connection.send_file(id).map(|()| true)?,
+                Report::Bundle { file, range } => {
+                    let bundles = self.shared.bundles.as_ref();
+                    let found = bundles.and_then(|it| it.find(connection.trace, file, range));
+                    let (file, length) = found.as_deref().map(|it| (it.0.as_fd(), it.1)).unzip();
+                    connection.process.send_descriptor(file, length.unwrap_or(0)).map_err(lost)?;
+                    true
+                }
                 Report::Fork { stamp, space: child } => self.fork(stamp, child)?,
                 Report::Finished if connection.feed.recent()[1].is_empty() => {
                     order.finished(space, connection.process.pid());

@@ -5,6 +5,7 @@
 //! `cargo package` would drop it.
 
 use std::error::Error;
+use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -80,9 +81,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Err("the runtimes did not build; the compiler's messages are above".into());
     }
     let built = package.join("target").join(TARGET).join("runtime");
+    let mut fingerprint = DefaultHasher::new();
     for program in PROGRAMS {
         fs::copy(built.join(program), out.join(program))?;
+        fingerprint.write(&fs::read(out.join(program))?);
     }
+    fs::write(out.join("fingerprint"), fingerprint.finish().to_le_bytes())?;
     Ok(())
 }
 

@@ -6,6 +6,7 @@ use crate::memory;
 use crate::modules::{Library, Module};
 use crate::regions::{FileView, Region, Regions};
 use crate::runner::{Departure, Runner};
+use crate::sampling::Sampler;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use retake_trace_format::cpu::Feature;
@@ -13,7 +14,7 @@ use retake_trace_format::record::Mapping;
 use retake_trace_format::{Protection, Range};
 use retake_translator::detours::Detours;
 use retake_translator::probes::{CodeProbe, Probes};
-use retake_translator::{Entry, ExitKind, Flavour, Host, MAX_GUEST_BYTES, Policy, Request, TABLES};
+use retake_translator::{Entry, ExitKind, Flavour, Host, MAX_GUEST_BYTES, Policy, Request};
 
 /// Why guest code stopped. The machine stands before the instruction concerned, unless noted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,8 +52,9 @@ pub struct Engine {
     pub(crate) policy: Policy,
     pub(crate) probes: Probes,
     pub(crate) detours: Detours,
-    /// By the table of their flavour, and their start.
-    pub(crate) modules: [BTreeMap<u64, Module>; TABLES],
+    /// By their starts.
+    pub(crate) modules: BTreeMap<u64, Module>,
+    pub(crate) sampler: Sampler,
     pub(crate) library: Option<Library>,
 }
 
@@ -72,6 +74,7 @@ impl Engine {
             probes: Probes::default(),
             detours: Detours::default(),
             modules: Default::default(),
+            sampler: Sampler::default(),
             library: None,
         }
     }
@@ -170,7 +173,7 @@ impl Engine {
     }
 
     fn forget(&mut self, range: Range) {
-        (0..TABLES).for_each(|table| self.drop_modules(range, table));
+        self.drop_modules(range);
         self.cache.invalidate(range);
     }
 
@@ -294,13 +297,18 @@ impl Engine {
     /// The code for where `machine` stands.
     #[inline]
     pub fn enter(&mut self, machine: &Machine, flavour: Flavour) -> Result<Runner, Stop> {
-        let block =
-            self.block(machine.registers().pc, Entry::Plain, flavour).map_err(Stop::Unfetchable)?;
+        let pc = machine.registers().pc;
+        let flavour = if self.sampler.is_on() {
+            self.take_sample(pc, Entry::Plain, flavour)
+        } else {
+            flavour
+        };
+        let block = self.block(pc, Entry::Plain, flavour).map_err(Stop::Unfetchable)?;
         Ok(self.runner(block))
     }
 
     #[inline]
-    fn runner(&mut self, block: BlockId) -> Runner {
+    fn runner(&self, block: BlockId) -> Runner {
         Runner { cache: self.cache.published, address: self.cache.body(block) }
     }
 
@@ -326,10 +334,7 @@ impl Engine {
             }
             ExitKind::Probe => return Err(Stop::Probe),
             ExitKind::Poll | ExitKind::Repeating => {
-                let ticks = machine.take_ticks_run();
-                if exit.kind == ExitKind::Poll && !exit.is_bundled {
-                    self.warm(pc, flavour.after_tick(), ticks);
-                }
+                self.pass_time(machine.take_ticks_run());
                 return Err(Stop::Poll);
             }
             ExitKind::Syscall => return Err(Stop::Syscall),
@@ -341,11 +346,20 @@ impl Engine {
             ExitKind::Arrived => return Err(Stop::Arrived),
             ExitKind::Miss => return Err(Stop::Miss),
         };
-        let target = self.block(pc, entry, flavour);
-        if let (Ok(target), ExitKind::Branch) = (target, exit.kind)
-            && departure.generation == self.cache.published.generation()
-        {
-            self.cache.link(exit, target);
+        let has_searched = machine.renew_chain_steps();
+        let sampled = self.sampler.is_on().then(|| self.take_sample(pc, entry, flavour));
+        let sampled = sampled.filter(|sampled| *sampled != flavour);
+        let target = match sampled {
+            Some(sampled) => self.block(pc, Entry::Plain, sampled),
+            None => self.block(pc, entry, flavour),
+        };
+        if let (Ok(target), None) = (target, sampled) {
+            let is_current = departure.generation == self.cache.published.generation();
+            if exit.kind == ExitKind::Branch && exit.site != 0 && is_current {
+                self.cache.link(exit, target);
+            } else if entry == Entry::Indirect && has_searched {
+                self.cache.promote(target);
+            }
         }
         if departure.ran_out {
             Err(Stop::Poll)

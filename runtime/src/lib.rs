@@ -22,6 +22,7 @@ mod modules;
 pub mod regions;
 mod resumptions;
 mod runner;
+mod sampling;
 pub mod signals;
 pub mod sys;
 pub mod vectors;

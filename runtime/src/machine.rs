@@ -10,6 +10,8 @@ use retake_translator::context::{BRANCH_COUNTERS, COUNTERS, Context, REP_COUNTER
 /// The address of a record with which a signal handler leaves code that faulted.
 pub(crate) const FAULT_EXIT: u64 = u64::MAX;
 
+/// Moving an entry to the front of its chain costs about as much as this many steps along one.
+const CHAIN_STEPS: u64 = 200;
 const NO_COUNTDOWN: u64 = 1 << 62;
 /// Direction and ID. The runtime keeps them clear, so only they need `popfq`, which is slow.
 const RARE_FLAGS: u64 = Registers::GUEST_FLAGS & !0x8d5;
@@ -31,8 +33,10 @@ pub struct Machine {
 
 impl Default for Machine {
     fn default() -> Self {
-        let mut context =
-            Context { counters: [1; COUNTERS], accesses_left: NO_COUNTDOWN, ..Context::default() };
+        let mut context = Context::default();
+        context.counters = [1; COUNTERS];
+        context.accesses_left = NO_COUNTDOWN;
+        context.chain_steps_left = CHAIN_STEPS;
         context.registers.flags = Registers::INITIAL_FLAGS;
         Self {
             context,
@@ -156,6 +160,15 @@ impl Machine {
     /// What the redirected flavour adds to an address.
     pub fn redirect(&mut self, distance: u64) {
         self.context.redirection = distance;
+    }
+
+    /// Whether an indirect branch has left because too many have had to search.
+    pub(crate) fn renew_chain_steps(&mut self) -> bool {
+        let have_run_out = self.context.chain_steps_left == 0;
+        if have_run_out {
+            self.context.chain_steps_left = CHAIN_STEPS;
+        }
+        have_run_out
     }
 
     /// How many ticks generated code has run since this was last asked, up to the latest poll.

@@ -1,24 +1,20 @@
 //! Decides when the code of a file runs from a [bundle](retake_translator::bundle).
 //!
-//! A **module** is a region of executable memory that holds just what a snapshot does. A bundle for
-//! it comes from a [`Library`] if that has one, and is made here once the module has run long enough
-//! to pay for it. Neither changes what the guest does.
+//! A **module** is a region of executable memory that holds just what a snapshot does. It can have
+//! two bundles for a flavour: a **stored** one from a [`Library`], which spares it translation, and a
+//! **hot** one, made here from [samples](crate::sampling). Neither changes what the guest does.
 
 use crate::code_cache::BlockId;
 use crate::engine::Engine;
 use crate::memory;
 use alloc::boxed::Box;
+use alloc::vec::Vec;
 use retake_trace_format::Range;
 use retake_trace_format::cpu::Features;
 use retake_trace_format::record::FileSlice;
 use retake_translator::bundle::{Bundle, Head, Index, Recipe};
-use retake_translator::{Entry, Flavour};
+use retake_translator::{Entry, Flavour, TABLES};
 
-/// Bundling a head takes about as long as an eighth of this many ticks.
-const TICKS_PER_HEAD: u64 = 4000;
-const FIRST_REVIEW: u64 = 1 << 21;
-/// Making a larger bundle would take too much of the process's memory.
-const MOST_HEADS: usize = 40_000;
 /// The offsets of heads have 32 bits.
 const LARGEST: u64 = 1 << 30;
 
@@ -41,107 +37,98 @@ pub trait Shelf {
 }
 
 pub(crate) struct Module {
-    range: Range,
-    shelf: Option<Box<dyn Shelf>>,
-    /// About how many ticks it has run outside a bundle.
-    heat: u64,
-    next_review: u64,
+    pub range: Range,
+    file: FileSlice,
+    /// By the flavour's table, as are the next. `None` until the library has been asked.
+    shelves: [Option<Option<Box<dyn Shelf>>>; TABLES],
+    has_tried_profile: [bool; TABLES],
+    /// The heads that samples have found, in order.
+    pub profile: Vec<Head>,
 }
 
 impl Engine {
     /// The module that holds `pc`, if a bundle could serve there.
-    fn module(&mut self, pc: u64, flavour: Flavour) -> Option<&mut Module> {
-        let table = flavour.table().filter(|_| flavour != Flavour::FinelyChecked)?;
-        let known = self.modules[table].range(..=pc).next_back().map(|(_, module)| module.range);
-        let range = match known.filter(|range| range.contains(pc)) {
-            Some(range) => range,
-            None => self.open_module(pc, flavour, table)?,
-        };
+    pub(crate) fn module(&mut self, pc: u64, flavour: Flavour) -> Option<&mut Module> {
+        let known = self.modules.range(..=pc).next_back().map(|(_, module)| module.range);
+        let range = known.filter(|range| range.contains(pc)).or_else(|| self.open_module(pc))?;
         let has_detours = flavour.is_checked() && self.detours.any_in(range);
-        self.modules[table]
-            .get_mut(&range.start)
-            .filter(|_| self.probes.spare(range) && !has_detours)
+        self.modules.get_mut(&range.start).filter(|_| self.probes.spare(range) && !has_detours)
     }
 
-    fn open_module(&mut self, pc: u64, flavour: Flavour, table: usize) -> Option<Range> {
+    fn open_module(&mut self, pc: u64) -> Option<Range> {
         let (range, region) = self.regions.at(pc).filter(|(range, _)| range.length <= LARGEST)?;
         let (id, origin) = region.pristine?;
         // Regions that have merged may hold an earlier module.
-        self.drop_modules(range, table);
-        let shelf = self.library.and_then(|library| {
-            let recipe = Recipe::new(range, flavour, library.features, self.cache.host);
-            (library.open)(FileSlice { id, offset: range.start.wrapping_sub(origin) }, &recipe)
-        });
-        let module = Module { range, shelf, heat: 0, next_review: FIRST_REVIEW };
-        self.modules[table].insert(range.start, module);
+        self.drop_modules(range);
+        let module = Module {
+            range,
+            file: FileSlice { id, offset: range.start.wrapping_sub(origin) },
+            shelves: Default::default(),
+            has_tried_profile: [false; TABLES],
+            profile: Vec::new(),
+        };
+        self.modules.insert(range.start, module);
         Some(range)
     }
 
-    pub(crate) fn drop_modules(&mut self, range: Range, table: usize) {
-        while let Some((start, module)) = self.modules[table].range(..range.end()).next_back()
-            && module.range.overlaps(range)
+    pub(crate) fn drop_modules(&mut self, range: Range) {
+        while let Some((_, &Module { range: whole, .. })) =
+            self.modules.range(..range.end()).next_back()
+            && whole.overlaps(range)
         {
-            self.cache.invalidate(module.range);
-            self.modules[table].remove(&start.clone());
+            self.cache.invalidate(whole);
+            self.modules.remove(&whole.start);
         }
     }
 
     /// For a block that the cache does not know.
     pub(crate) fn bundled(&mut self, pc: u64, entry: Entry, flavour: Flavour) -> Option<BlockId> {
-        let module = self.module(pc, flavour)?;
-        let (range, offered) = (module.range, module.shelf.as_ref().and_then(|it| it.bundle()));
-        if let Some(bundle) = offered.filter(|_| !self.cache.has_bundle(pc, flavour))
+        let table = flavour.table().filter(|_| flavour.sampled().is_some())?;
+        let (library, host) = (self.library, self.cache.host);
+        let Module { range, file, shelves, has_tried_profile, profile } =
+            self.module(pc, flavour)?;
+        let range = *range;
+        let shelf = shelves[table].get_or_insert_with(|| {
+            library.and_then(|it| (it.open)(*file, &Recipe::new(range, flavour, it.features, host)))
+        });
+        let stored = shelf.as_ref().and_then(|shelf| shelf.bundle());
+        // The samples may be from the other flavour.
+        let is_hot = !profile.is_empty() && !has_tried_profile[table];
+        if let Some(bundle) = stored.filter(|_| !self.runs_from_bundle(pc, flavour))
             && let Some(bundle) = Bundle::parse(bundle)
-            && bundle.recipe == Recipe::new(range, flavour, bundle.recipe.features, self.cache.host)
+            && bundle.recipe == Recipe::new(range, flavour, bundle.recipe.features, host)
             && bundle.recipe.features.without(self.policy.features).is_empty()
         {
-            self.cache.install(&bundle, range, |index| index);
+            self.cache.install(&bundle, range, false, |index| index);
+        }
+        if is_hot {
+            self.bundle_profile(pc, flavour);
         }
         let found = self.cache.adopt(pc, entry, flavour);
         if found.is_none()
-            && let Some(shelf) = &self.module(pc, flavour)?.shelf
+            && let Some(Some(shelf)) = &self.module(pc, flavour)?.shelves[table]
         {
-            let offset = (pc - range.start) as u32;
-            shelf.miss(Head { offset, is_indirect: entry == Entry::Indirect });
+            let (offset, is_indirect) = ((pc - range.start) as u32, entry == Entry::Indirect);
+            shelf.miss(Head { offset, is_indirect, weight: 0 });
         }
         found
     }
 
-    /// Counts `ticks` for the module in which a task has polled outside a bundle.
-    #[inline(never)]
-    pub(crate) fn warm(&mut self, pc: u64, flavour: Flavour, ticks: u64) {
-        let Some(module) = self.module(pc, flavour) else { return };
-        module.heat += ticks;
-        if module.heat < module.next_review {
-            return;
-        }
-        let (range, heat) = (module.range, module.heat);
-        let heads = self.cache.heads_in(range, flavour).len();
-        let price = if heads > MOST_HEADS { u64::MAX } else { heads as u64 * TICKS_PER_HEAD };
-        let is_due = heat >= price;
-        if is_due {
-            self.bundle_up(pc, flavour);
-        }
-        if let Some(module) = self.module(pc, flavour) {
-            // What no bundle can hold stays hot, and must not have one made again and again.
-            module.heat = if is_due { 0 } else { heat };
-            module.next_review = if is_due { heat.saturating_mul(2) } else { price };
-        }
-    }
-
     pub fn runs_from_bundle(&self, pc: u64, flavour: Flavour) -> bool {
-        self.cache.has_bundle(pc, flavour)
+        self.cache.bundles_at(pc, flavour).next().is_some()
     }
 
-    /// Bundles what has run of the module at `pc`. Returns whether that could be done.
-    pub fn bundle_up(&mut self, pc: u64, flavour: Flavour) -> bool {
-        let Some(range) = self.module(pc, flavour).map(|module| module.range) else { return false };
-        let recipe = Recipe::new(range, flavour, self.policy.features, self.cache.host);
-        let distance = |offset| range.start + u64::from(offset);
-        let bytes = recipe.build(self.cache.heads_in(range, flavour), |offset, room| {
-            memory::read_prefix(distance(offset), room)
-        });
-        let bundle = bytes.as_deref().and_then(Bundle::parse);
-        bundle.is_some_and(|bundle| self.cache.install(&bundle, range, Index::into_owned))
+    /// Makes the hot bundle of the module at `pc`.
+    pub(crate) fn bundle_profile(&mut self, pc: u64, flavour: Flavour) {
+        let (features, host) = (self.policy.features, self.cache.host);
+        let Some((module, table)) = self.module(pc, flavour).zip(flavour.table()) else { return };
+        module.has_tried_profile[table] = true;
+        let range = module.range;
+        let read =
+            |offset, room: &mut [u8]| memory::read_prefix(range.start + u64::from(offset), room);
+        let bytes = Recipe::new(range, flavour, features, host).build(module.profile.clone(), read);
+        if let Some(bundle) = bytes.as_deref().and_then(Bundle::parse) {
+            self.cache.install(&bundle, range, true, Index::into_owned);
+        }
     }
 }

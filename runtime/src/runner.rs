@@ -143,6 +143,6 @@ impl Runner {
             _ => return None,
         };
         let (flavour, entry) = (Flavour::Plain, Entry::Plain);
-        Some(Exit { pc: span.pc, site: 0, kind, flavour, entry, is_bundled: false })
+        Some(Exit { pc: span.pc, site: 0, kind, flavour, entry })
     }
 }

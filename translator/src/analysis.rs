@@ -71,7 +71,3 @@ pub fn is_repeated(instruction: &Instruction) -> bool {
     (instruction.has_rep_prefix() || instruction.has_repne_prefix())
         && instruction.is_string_instruction()
 }
-
-pub fn is_call(instruction: &Instruction) -> bool {
-    matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall)
-}

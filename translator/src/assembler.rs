@@ -118,6 +118,18 @@ impl Buffer<'_> {
         self.on_slot(0xff, 1, slot);
     }
 
+    /// Takes one from `slot`, in rcx and so without the flags, and jumps if that leaves zero.
+    pub(crate) fn count_down_quietly(&mut self, slot: Slot, when_done: u64) {
+        self.load(Gpr::Rcx, slot);
+        self.put(&[0x48, 0x8d, 0x49, 0xff]); // lea rcx, [rcx - 1]
+        self.store(slot, Gpr::Rcx);
+        self.jump_back(Short::RcxZero, when_done);
+    }
+
+    pub(crate) fn increment(&mut self, slot: Slot) {
+        self.on_slot(0xff, 0, slot);
+    }
+
     pub(crate) fn compare_with_zero(&mut self, slot: Slot) {
         self.on_slot(0x83, 7, slot);
         self.put(&[0]);

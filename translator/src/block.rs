@@ -1,7 +1,6 @@
 //! Decodes one block, and decides what to do about each instruction.
 //!
-//! A block runs on through conditional branches and paired calls, up to an instruction that always
-//! leaves.
+//! A block runs on through conditional branches, up to an instruction that always leaves.
 
 use crate::bundle::Heads;
 use crate::checks::Plan;
@@ -58,8 +57,8 @@ impl Translator {
         if request.guarded {
             emitter.guard(&request.code[..guest_length]);
         }
-        if let Some(end) = emitter.body(&mut self.info) {
-            emitter.continue_at(end);
+        if let Some(onward) = emitter.body(&mut self.info) {
+            emitter.finish(onward);
         }
         Ok(Block { entry, body, guest_length: guest_length as u32 })
     }
@@ -97,7 +96,7 @@ impl Translator {
                     info,
                     block.instructions.len(),
                     &instruction,
-                    flavour == Flavour::Checked,
+                    flavour != Flavour::FinelyChecked,
                     matches!(action, Action::Run | Action::Branch)
                         && request.detours.is_at(instruction.ip()),
                 )
@@ -109,10 +108,11 @@ impl Translator {
             block.end = instruction.next_ip();
             let goes_on = match action {
                 Action::Run => !(request.guarded && analysis::writes_memory(info, &instruction)),
-                Action::Branch if analysis::is_call(&instruction) => {
-                    flavour.pairs_returns() && !request.guarded
+                Action::Branch => {
+                    instruction.flow_control() == FlowControl::ConditionalBranch
+                        && flavour == flavour.unsampled()
+                        && !heads.is_some_and(|heads| heads.is_weighted)
                 }
-                Action::Branch => instruction.flow_control() == FlowControl::ConditionalBranch,
                 // Any byte that an instruction could reach may make it a valid one.
                 Action::Undefined if instruction.is_invalid() => {
                     block.end = request.pc + code.len().min(15) as u64;

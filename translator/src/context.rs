@@ -47,6 +47,9 @@ pub fn permit(table: &[AtomicU8; UNITS as usize], unit: u32, permission: u8) -> 
 #[derive(Clone, Debug, Default)]
 #[repr(C, align(64))]
 pub struct Context {
+    /// A processor tells a load from earlier stores by the low 12 bits of their addresses, and
+    /// programs keep their busiest words at the starts of pages.
+    padding: [[u64; 20]; 17],
     /// Each tick takes one from a counter, and the task polls when one reaches zero. All are
     /// at least 1 while generated code runs.
     pub counters: [u64; COUNTERS],
@@ -58,6 +61,8 @@ pub struct Context {
     pub flags: u64,
     /// Finely checked code counts this down, and misses when it reaches zero.
     pub accesses_left: u64,
+    /// How many more wrong entries indirect branches may meet before one of them leaves.
+    pub chain_steps_left: u64,
     pub redirection: u64,
     /// Generated code leaves by jumping here, with the address of an exit's record in r11.
     pub leave: u64,
@@ -92,6 +97,7 @@ impl Slot {
     pub const STOP_PC: Self = Self(offset_of!(Context, stop_pc) as u32);
     pub const FLAGS: Self = Self(offset_of!(Context, flags) as u32);
     pub const ACCESSES_LEFT: Self = Self(offset_of!(Context, accesses_left) as u32);
+    pub const CHAIN_STEPS_LEFT: Self = Self(offset_of!(Context, chain_steps_left) as u32);
     pub const REDIRECTION: Self = Self(offset_of!(Context, redirection) as u32);
     pub const UPDATED: Self = Self(offset_of!(Context, updated) as u32);
     pub const PAIR: Self = Self(offset_of!(Context, pair) as u32);

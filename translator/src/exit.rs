@@ -13,13 +13,12 @@ use retake_trace_format::cpu::Feature;
 pub struct Exit {
     pub pc: u64,
     /// For a branch, the address of the 32-bit displacement that can be pointed at its target.
-    /// For a poll or a probe, that of the code that goes on from `pc`, or 0.
+    /// For a poll or a probe, that of the code that goes on from `pc`. Either may be 0.
     pub site: u64,
     pub kind: ExitKind,
     /// For a direct branch, the flavour of its target, and the entry that it needs.
     pub flavour: Flavour,
     pub entry: Entry,
-    pub is_bundled: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,7 +101,7 @@ impl Exit {
     /// Reads the record at `address`. `moved` is what r10 held when the code left.
     #[inline]
     pub fn decode(record: [u8; Self::SIZE], address: u64, moved: u64) -> Self {
-        let [pc @ .., a, b, c, d, kind, flavour, entry, is_bundled] = record;
+        let [pc @ .., a, b, c, d, kind, flavour, entry, _] = record;
         Self {
             pc: u64::from_le_bytes(pc).wrapping_add(moved),
             site: match i32::from_le_bytes([a, b, c, d]) {
@@ -112,7 +111,6 @@ impl Exit {
             kind: ExitKind::from_number(kind.into()),
             flavour: Flavour::ALL[usize::from(flavour)],
             entry: Entry::ALL[usize::from(entry)],
-            is_bundled: is_bundled != 0,
         }
     }
 }
@@ -132,13 +130,20 @@ impl Output<'_> {
         self.exit_to(kind, pc, Flavour::Plain, Entry::Plain);
     }
 
-    /// The same for a direct branch, whose displacement is at `site`.
+    /// The same for a direct branch. It can be linked if its displacement's address is given.
     #[inline]
-    pub(crate) fn branch_exit(&mut self, pc: u64, flavour: Flavour, entry: Entry, site: u64) {
-        let (kind, is_bundled) = (ExitKind::Branch, self.cold.is_bundled());
-        self.exit_to(kind, pc, flavour, entry);
-        self.set_site(site);
-        self.branches.push(Exit { pc, site, kind, flavour, entry, is_bundled });
+    pub(crate) fn branch_exit(
+        &mut self,
+        pc: u64,
+        flavour: Flavour,
+        entry: Entry,
+        site: Option<u64>,
+    ) {
+        self.exit_to(ExitKind::Branch, pc, flavour, entry);
+        if let Some(site) = site {
+            self.set_site(site);
+            self.branches.push(Exit { pc, site, kind: ExitKind::Branch, flavour, entry });
+        }
     }
 
     #[inline]
@@ -147,8 +152,7 @@ impl Output<'_> {
         cold.put(&[0x4c, 0x8d, 0x1d, 5, 0, 0, 0]); // lea r11, [past the jump]
         cold.jump(self.routines.leave);
         cold.put(&pc.to_le_bytes());
-        let is_bundled = cold.is_bundled().into();
-        cold.put(&[0, 0, 0, 0, kind.number(), flavour as u8, entry as u8, is_bundled]);
+        cold.put(&[0, 0, 0, 0, kind.number(), flavour as u8, entry as u8, 0]);
     }
 
     /// For the exit with which the cold buffer ends.

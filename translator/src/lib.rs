@@ -52,11 +52,11 @@ pub const MAX_SPANS: usize = 512;
 pub const TABLES: usize = 2;
 /// Each table for indirect branches has a slot for each value of a target's low 16 bits.
 pub const TABLE_SLOTS: usize = 1 << 16;
-/// The table of return addresses has one for each value of rsp's low 16 bits, and for a pop's worth.
-pub const RETURN_SLOTS: usize = TABLE_SLOTS + 8;
 /// An indirect entry that is not the wanted one jumps on, through a 32-bit displacement this
-/// far before it, to the next entry of the same slot.
+/// far before it, to a stub.
 pub const CHAIN_DISTANCE: u64 = 4;
+/// That jumps on, through a displacement this far into it, to the next entry of the same slot.
+pub const CHAIN_OFFSET: u64 = 25;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavour {
@@ -72,18 +72,32 @@ pub enum Flavour {
     Single,
     /// The same, with the context's `redirection` added to the address of the memory operand.
     Redirected,
+    /// Like the first and the third, but they leave at every branch.
+    Sampled,
+    SampledChecked,
 }
 
 impl Flavour {
-    pub const ALL: [Self; 6] = {
+    pub const ALL: [Self; 8] = {
         use Flavour::*;
-        [Plain, Stepping, Checked, FinelyChecked, Single, Redirected]
+        [Plain, Stepping, Checked, FinelyChecked, Single, Redirected, Sampled, SampledChecked]
     };
 
-    /// Whether calls and returns go through the table of return addresses. There is only one, which
-    /// threads that run at once would fight over.
-    pub const fn pairs_returns(self) -> bool {
-        matches!(self, Self::Plain)
+    /// What stands in for it while samples are taken. Only those that have one are bundled.
+    pub const fn sampled(self) -> Option<Self> {
+        match self {
+            Self::Plain => Some(Self::Sampled),
+            Self::Checked => Some(Self::SampledChecked),
+            _ => None,
+        }
+    }
+
+    const fn unsampled(self) -> Self {
+        match self {
+            Self::Sampled => Self::Plain,
+            Self::SampledChecked => Self::Checked,
+            other => other,
+        }
     }
 
     /// The scratch registers that are whole between blocks. Checks would only overwrite them.
@@ -106,7 +120,7 @@ impl Flavour {
     }
 
     pub const fn is_checked(self) -> bool {
-        matches!(self, Self::Checked | Self::FinelyChecked)
+        matches!(self, Self::Checked | Self::FinelyChecked | Self::SampledChecked)
     }
 
     pub const fn is_single(self) -> bool {
@@ -123,37 +137,22 @@ pub enum Entry {
     Ticking,
     /// Through the table, with the target in r11, and the guest's rcx in r10.
     Indirect,
-    /// By a paired call, with the guest's rsp in r10.
-    Call,
-    TickingCall,
     /// Like the first two, but from a bundle, and so with neither scratch register whole.
     Bare,
     TickingBare,
 }
 
 impl Entry {
-    const ALL: [Self; 7] = {
-        use Entry::*;
-        [Plain, Ticking, Indirect, Call, TickingCall, Bare, TickingBare]
-    };
+    const ALL: [Self; 5] =
+        [Self::Plain, Self::Ticking, Self::Indirect, Self::Bare, Self::TickingBare];
 
     /// For a direct jump or call.
-    fn of_branch(instruction: &Instruction, flavour: Flavour) -> Self {
-        let ticks = instruction.near_branch_target() <= instruction.ip();
-        match instruction.is_call_near() && flavour.pairs_returns() {
-            true if ticks => Self::TickingCall,
-            true => Self::Call,
-            false if ticks => Self::Ticking,
-            false => Self::Plain,
-        }
+    fn of(branch: &Instruction) -> Self {
+        if branch.near_branch_target() <= branch.ip() { Self::Ticking } else { Self::Plain }
     }
 
     pub const fn ticks(self) -> bool {
-        !matches!(self, Self::Plain | Self::Call | Self::Bare)
-    }
-
-    const fn is_call(self) -> bool {
-        matches!(self, Self::Call | Self::TickingCall)
+        !matches!(self, Self::Plain | Self::Bare)
     }
 
     const fn bare(self) -> Self {

@@ -25,10 +25,6 @@ impl<'a> Buffer<'a> {
     pub fn here(&self) -> u64 {
         self.address + self.used as u64
     }
-
-    pub(crate) fn is_bundled(&self) -> bool {
-        self.notes.is_some()
-    }
 }
 
 /// What generated code is made for, apart from the guest.
@@ -36,8 +32,6 @@ impl<'a> Buffer<'a> {
 pub struct Host {
     /// The tables for indirect branches, by [`crate::Flavour::table`]. Each is aligned to its size.
     pub tables: [u64; crate::TABLES],
-    /// The table of return addresses, aligned in the same way.
-    pub returns: u64,
     /// `loop` costs no more than another branch, as on AMD's processors.
     pub has_quick_loop: bool,
 }
@@ -48,10 +42,6 @@ pub struct Routines {
     pub(crate) leave: u64,
     /// Where every chain of indirect entries ends.
     pub miss: u64,
-    /// Takes a return to somewhere unexpected on through the table for indirect branches.
-    pub(crate) look_up: u64,
-    /// For the places of the table of return addresses that no call has written.
-    pub stray_return: u64,
 }
 
 /// Where a translation goes. Both buffers lie within 2 GiB above `base`.

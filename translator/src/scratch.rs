@@ -51,6 +51,21 @@ impl Scratch {
             | Self::holding(instruction.memory_index())
     }
 
+    /// Those whose old values it needs.
+    #[inline]
+    pub fn read_by(instruction: &Instruction) -> Self {
+        use Mnemonic::*;
+        let first = instruction.op0_register();
+        let is_replaced =
+            matches!(instruction.mnemonic(), Mov | Movzx | Movsx | Movsxd | Lea | Pop)
+                && (first.is_gpr32() || first.is_gpr64());
+        Self::holding(if is_replaced { Register::None } else { first })
+            | Self::holding(instruction.op1_register())
+            | Self::holding(instruction.op2_register())
+            | Self::holding(instruction.memory_base())
+            | Self::holding(instruction.memory_index())
+    }
+
     /// It may include one that is only read.
     pub fn written_by(instruction: &Instruction) -> Self {
         use Mnemonic::*;

@@ -21,7 +21,7 @@ use core::sync::atomic::Ordering;
 use retake_ordering::Governor;
 use retake_runtime::regions::FileView;
 use retake_runtime::vectors::Vectors;
-use retake_runtime::{Engine, Policy, layout, sys};
+use retake_runtime::{Engine, Library, Policy, layout, sys};
 use retake_trace_format::record::{EventKind, FileSlice, Mapping};
 
 const FIRST_STACK: usize = 64 << 10;
@@ -73,6 +73,9 @@ extern "C" fn boot(slot_number: u64) -> ! {
         shortfalls: Default::default(),
         notices: BTreeSet::new(),
     }));
+    if shared().settings.has_library {
+        space.engine.set_library(Library { features, open: crate::library::open });
+    }
     let task = Box::leak(Box::new(Task::new(
         boot.task,
         space.into(),

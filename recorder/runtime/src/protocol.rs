@@ -1,10 +1,11 @@
 //! How the runtime and the supervisor talk.
 //!
 //! Every recorded process attaches one System V segment, which needs no descriptor. It holds a
-//! [`Shared`] and then a [`Slot`] for each live task. What cannot wait for the log is a
+//! [`Shared`] and then a [`Slot`] for each live task, and ends with room for bundles. What cannot wait for the log is a
 //! [`Request`], which costs a ptrace stop.
 
 use crate::chaos::board::Board;
+use crate::library::Library;
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, Ordering};
 use retake_trace_format::cpu::Features;
@@ -52,6 +53,7 @@ pub struct Shared {
     /// By a file's identity: 0 if none was mapped, else 1, or 2 more than its last change's number.
     pub(crate) file_buckets: [AtomicU64; FILE_BUCKETS],
     pub chaos: Board,
+    pub library: Library,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -69,6 +71,8 @@ pub struct Settings {
     /// Output goes into the log, so that it can be read with no replay.
     pub stores_output: bool,
     pub audit: Audit,
+    /// The supervisor answers [`Request::Shelf`].
+    pub has_library: bool,
 }
 
 /// Which system calls are checked for writes that their rows do not declare.
@@ -332,6 +336,8 @@ pub enum Request {
     /// Takes a descriptor and an offset. Answers with the start and end of the next part of the file
     /// that is no hole, which are equal if there is none.
     NextData,
+    /// Takes a [`crate::library::Wanted`], and gives that a shelf.
+    Shelf,
     /// Takes the address and length of a text: the notice's kind, a space, and its message.
     Notice,
     /// Takes [`Features`].
@@ -346,7 +352,7 @@ pub enum Request {
 impl Request {
     pub fn from_number(number: u64) -> Option<Self> {
         use Request::*;
-        [Snapshot, NextData, Notice, Uses, TiedToProcessor, LeaderExits, Failed]
+        [Snapshot, NextData, Shelf, Notice, Uses, TiedToProcessor, LeaderExits, Failed]
             .into_iter()
             .find(|request| *request as u64 == number)
     }

@@ -34,10 +34,21 @@ fn frame(report: &Report, room: &mut [u8]) -> usize {
 
 /// Sends a short, last report. It needs no channel, which a panic may have left in pieces.
 fn end_with(report: &Report) -> ! {
-    let mut room = [0; 512];
-    let length = frame(report, &mut room);
-    send_all(SOCKET.load(core::sync::atomic::Ordering::Relaxed), &room[..length]);
+    send_at_once(report);
     sys::exit_group(1)
+}
+
+/// Returns the socket.
+fn send_at_once(report: &Report) -> u64 {
+    let (mut room, socket) = ([0; 512], SOCKET.load(core::sync::atomic::Ordering::Relaxed));
+    let length = frame(report, &mut room);
+    send_all(socket, &room[..length]);
+    socket
+}
+
+/// [`Channel::ask_for_descriptor`], ahead of the reports that are queued.
+pub fn ask_at_once(report: &Report) -> Option<(u64, u64)> {
+    Channel { socket: send_at_once(report), outgoing: Vec::new(), used: 0 }.receive_descriptor()
 }
 
 pub fn fail(message: &[u8]) -> ! {
@@ -121,6 +132,10 @@ impl Channel {
 
     pub fn ask_for_descriptor(&mut self, report: &Report) -> Option<(u64, u64)> {
         self.send(report);
+        self.receive_descriptor()
+    }
+
+    fn receive_descriptor(&mut self) -> Option<(u64, u64)> {
         let mut value = [0; 8];
         self.receive_exactly(&mut value).map(|fd| (fd, u64::from_le_bytes(value)))
     }

@@ -5,8 +5,9 @@
 //! not trust what it reads.
 
 use crate::debug::messages::{News, Place};
-use retake_trace_format::record::{Call, Stream};
-use retake_trace_format::{FileId, Gpr, Position, SpaceId, Stamp, TaskId};
+use retake_trace_format::cpu::Features;
+use retake_trace_format::record::{Call, FileSlice, Stream};
+use retake_trace_format::{FileId, Gpr, Position, Range, SpaceId, Stamp, TaskId};
 use serde::{Deserialize, Serialize};
 
 /// The most output that one report carries.
@@ -23,6 +24,8 @@ pub struct Setup {
     pub first_task: TaskId,
     /// The XCR0 that the guest was shown.
     pub components: u64,
+    /// The supervisor may have stored bundles, which use at most these features.
+    pub library: Option<Features>,
     pub injection: Option<Injection>,
     /// The runtime stops at the first moment, and then follows [`crate::debug::messages`].
     pub is_debugged: bool,
@@ -64,6 +67,11 @@ pub enum Report<'a> {
     },
     /// Asks for eight bytes, the file's length, with a descriptor for it.
     File(FileId),
+    /// The same for the stored bundle of some code, if there is one.
+    Bundle {
+        file: FileSlice,
+        range: Range,
+    },
     /// Asks for eight bytes, with the child's socket if that space is to be replayed.
     Fork {
         stamp: Stamp,

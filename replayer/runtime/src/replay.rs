@@ -88,8 +88,11 @@ impl Replay {
             spinning: true,
         };
         // SAFETY: the layout sets this range aside.
-        let engine = unsafe { Engine::new(layout::CODE_CACHE, policy) };
+        let mut engine = unsafe { Engine::new(layout::CODE_CACHE, policy) };
         let setup = receive_setup(&mut channel);
+        if let Some(features) = setup.library {
+            engine.set_library(retake_runtime::Library { features, open: crate::library::open });
+        }
         Vectors::initial().restore(machine);
         Self {
             machine,

@@ -2,7 +2,7 @@
 
 use super::footprint::Footprint;
 use crate::Error;
-use crate::connection::{Connection, Trouble, lost, nonsense, unexpected};
+use crate::connection::{Connection, Purpose, Trouble, lost, nonsense, unexpected};
 use crate::process::{Process, socket_pair};
 use retake_replay_runtime::debug::messages::{
     MappedRange, Moment, News, Place, Reason, Request, Run, Stopped, Strayed, TaskState, Traps,
@@ -37,7 +37,7 @@ impl<'a> Replica<'a> {
     /// Runs `process` to the first moment of `space`.
     pub(super) fn begin(trace: &'a Trace, space: SpaceId, process: Process) -> Result<Self, Error> {
         let footprint = Footprint::new(process.pid());
-        let connection = Connection::begin(trace, space, process, None, true)?;
+        let connection = Connection::begin(trace, space, process, None, Purpose::Debug)?;
         let mut replica = Self {
             connection,
             stopped: Stopped::default(),

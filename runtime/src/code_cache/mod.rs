@@ -1,7 +1,7 @@
 //! Keeps translated blocks, links them to each other, and forgets those whose code is gone.
 //!
 //! The runtimes always enter generated code through a look-up, so a block can be dropped at any
-//! time, if the table of return addresses is reset before plain code next runs. Its memory is used
+//! time. Its memory is used
 //! again only when the cache is emptied, and no thread may be running then. Adding and linking
 //! blocks is safe while others run.
 
@@ -9,7 +9,7 @@ mod bundles;
 mod published;
 mod space;
 
-pub use published::Published;
+pub use published::{Placed, Published};
 pub use space::{SIZE, TABLE_SIZE, host};
 
 use crate::layout::page_down;
@@ -20,10 +20,9 @@ use alloc::vec::Vec;
 use core::hash::{BuildHasherDefault, Hasher};
 use core::sync::atomic::{AtomicU64, Ordering};
 use hashbrown::HashMap;
-use published::Placed;
 use retake_trace_format::{Protection, Range};
 use retake_translator::{
-    CHAIN_DISTANCE, Entry, Exit, Flavour, Host, MAX_GUEST_BYTES, MAX_SPANS, Output, RETURN_SLOTS,
+    CHAIN_DISTANCE, CHAIN_OFFSET, Entry, Exit, Flavour, Host, MAX_GUEST_BYTES, MAX_SPANS, Output,
     Request, Routines, Span, TABLE_SLOTS, TABLES, Translator, Truncated,
 };
 use space::Area;
@@ -72,7 +71,6 @@ struct Block {
     guest_length: u16,
     kind: Entry,
     flavour: Flavour,
-    is_guarded: bool,
     /// Its code is part of a bundle.
     is_bundled: bool,
     entry: u32,
@@ -93,8 +91,6 @@ pub struct CodeCache {
     pub host: Host,
     /// Which tables have been filled since the cache was emptied.
     is_table_ready: [bool; TABLES],
-    /// The table of return addresses may lead into code that has been dropped.
-    has_stale_returns: bool,
     base: u64,
     hot: Area,
     cold: Area,
@@ -125,7 +121,6 @@ impl CodeCache {
             published: Box::leak(Box::new(Published::new(base, &spans, &bundles))),
             host: host(base),
             is_table_ready: [false; TABLES],
-            has_stale_returns: false,
             base,
             hot,
             cold,
@@ -141,7 +136,6 @@ impl CodeCache {
             bundles,
             live_bundles: Vec::new(),
         };
-        sys::populate(Range::new(cache.host.returns, RETURN_SLOTS as u64 * 8));
         cache.clear();
         cache
     }
@@ -159,7 +153,6 @@ impl CodeCache {
         self.cold.clear();
         self.routines = self.emit(|_, out| Translator::emit_routines(out));
         self.is_table_ready = [false; TABLES];
-        self.reset_returns();
         self.published.generation.fetch_add(1, Ordering::Relaxed);
     }
 
@@ -168,21 +161,6 @@ impl CodeCache {
     pub fn is_full(&self) -> bool {
         !(self.hot.has_room(0) && self.cold.has_room(0))
             || self.spans.len() + MAX_SPANS > SPAN_CAPACITY
-    }
-
-    #[inline(never)]
-    fn reset_returns(&mut self) {
-        // SAFETY: `new` mapped the table, and only one thread at a time runs code that uses it.
-        let table =
-            unsafe { core::slice::from_raw_parts_mut(self.host.returns as *mut u64, RETURN_SLOTS) };
-        let stray = self.routines.stray_return;
-        // After a fork, writing a page would copy it.
-        for part in table.chunks_mut(64) {
-            if part.iter().fold(0, |differences, place| differences | place ^ stray) != 0 {
-                part.fill(stray);
-            }
-        }
-        self.has_stale_returns = false;
     }
 
     fn slot(&self, table: usize, pc: u64) -> &AtomicU64 {
@@ -248,26 +226,21 @@ impl CodeCache {
 
     /// Where to enter a block without a tick.
     #[inline]
-    pub fn body(&mut self, block: BlockId) -> u64 {
-        let Block { body, flavour, .. } = self.blocks[block.0 as usize];
-        if self.has_stale_returns && flavour.pairs_returns() {
-            self.reset_returns();
-        }
-        self.address(body)
+    pub fn body(&self, block: BlockId) -> u64 {
+        self.address(self.blocks[block.0 as usize].body)
     }
 
     pub fn translate(&mut self, request: &Request) -> Result<BlockId, Truncated> {
-        let Request { pc, entry, flavour, guarded, .. } = *request;
+        let Request { pc, entry, flavour, .. } = *request;
         let made = self.emit(|translator, out| translator.translate(request, out))?;
         let id = self.enlist(pc, entry, flavour, made, false);
-        self.blocks[id.0 as usize].is_guarded = guarded;
         if let Some(table) = flavour.table() {
             self.ready_table(table);
             if entry == Entry::Indirect {
                 self.chain(table, pc, made.entry);
             }
         }
-        for index in (0..self.branches.len()).filter(|_| !flavour.is_single()) {
+        for index in 0..self.branches.len() {
             let exit = self.branches[index];
             if let Some(target) = self.find(exit.pc, exit.entry, exit.flavour) {
                 self.link(exit, target);
@@ -291,7 +264,6 @@ impl CodeCache {
             guest_length: code.guest_length as u16,
             kind,
             flavour,
-            is_guarded: false,
             is_bundled,
             entry: self.offset(code.entry),
             body: self.offset(code.body),
@@ -317,17 +289,19 @@ impl CodeCache {
     /// Forgets all code that was made from a byte of `range`.
     pub fn invalidate(&mut self, range: Range) {
         self.drop_bundles(|bundle| bundle.guest.overlaps(range));
-        self.forget_blocks(range);
+        self.forget_blocks(range, |_| true);
     }
 
-    fn forget_blocks(&mut self, range: Range) {
+    fn forget_blocks(&mut self, range: Range, is_doomed: impl Fn(&Block) -> bool) {
         let mut from = page_down(range.start.saturating_sub(MAX_GUEST_BYTES as u64));
         while let Some((&page, &first)) = self.by_page.range(from..range.end().max(from)).next() {
             let (mut index, mut kept) = (first, NONE);
             while index != NONE {
                 let block = &mut self.blocks[index as usize];
                 let next = block.next_on_page;
-                if range.overlaps(Range::new(block.pc, block.guest_length.into())) {
+                if range.overlaps(Range::new(block.pc, block.guest_length.into()))
+                    && is_doomed(block)
+                {
                     self.forget(index);
                 } else {
                     block.next_on_page = core::mem::replace(&mut kept, index);
@@ -343,7 +317,7 @@ impl CodeCache {
     }
 
     fn forget(&mut self, index: u32) {
-        let Block { pc, kind, flavour, is_guarded, is_bundled, entry, first_link, .. } =
+        let Block { pc, kind, flavour, is_bundled, entry, first_link, .. } =
             self.blocks[index as usize];
         for key in [kind, Entry::Plain].into_iter().filter_map(|kind| Key::new(pc, kind, flavour)) {
             if self.by_key.get(&key).is_some_and(|block| block.0 == index) {
@@ -355,28 +329,41 @@ impl CodeCache {
             self.retarget(self.address(site), self.address(stub));
             link = next;
         }
-        // A guarded block ends at a call, so what returns there goes on through a link.
-        self.has_stale_returns |= flavour.pairs_returns() && !is_guarded && !is_bundled;
         if let (Entry::Indirect, Some(table), false) = (kind, flavour.table(), is_bundled) {
             self.unchain(table, pc, self.address(entry));
         }
     }
 
+    /// Puts a block's indirect entry first in its chain. Functions are so aligned that many share
+    /// a slot, and passing one entry costs several mispredictions.
+    pub fn promote(&mut self, block: BlockId) {
+        let Block { pc, flavour, entry, .. } = self.blocks[block.0 as usize];
+        let table = flavour.table().expect("it has an indirect entry");
+        self.unchain(table, pc, self.address(entry));
+        self.chain(table, pc, self.address(entry));
+    }
+
+    /// The displacement that leads from an indirect entry to the next.
+    fn chain_site(&self, entry: u64) -> u64 {
+        self.target_of(entry - CHAIN_DISTANCE) + CHAIN_OFFSET
+    }
+
     fn chain(&self, table: usize, pc: u64, entry: u64) {
         let slot = self.slot(table, pc);
-        self.retarget(entry - CHAIN_DISTANCE, slot.load(Ordering::Relaxed));
+        self.retarget(self.chain_site(entry), slot.load(Ordering::Relaxed));
         slot.store(entry, Ordering::Release);
     }
 
     fn unchain(&self, table: usize, pc: u64, entry: u64) {
-        let (slot, older) = (self.slot(table, pc), self.target_of(entry - CHAIN_DISTANCE));
+        let next = |entry| self.target_of(self.chain_site(entry));
+        let slot = self.slot(table, pc);
         let mut newer = slot.load(Ordering::Relaxed);
         if newer == entry {
-            return slot.store(older, Ordering::Release);
+            return slot.store(next(entry), Ordering::Release);
         }
-        while self.target_of(newer - CHAIN_DISTANCE) != entry {
-            newer = self.target_of(newer - CHAIN_DISTANCE);
+        while next(newer) != entry {
+            newer = next(newer);
         }
-        self.retarget(newer - CHAIN_DISTANCE, older);
+        self.retarget(self.chain_site(newer), next(entry));
     }
 }

@@ -11,6 +11,8 @@ pub struct Placed {
     pub guest: Range,
     pub host: Range,
     pub flavour: Flavour,
+    /// It was laid out from samples, and is preferred to a stored one.
+    pub is_hot: bool,
     pub index: Index<'static>,
 }
 

@@ -1,18 +1,17 @@
 //! How the cache's addresses are laid out, and the parts that fill from their starts.
 
-use crate::layout::{page_down, page_up};
+use crate::layout::page_down;
 use crate::sys;
 use retake_trace_format::Range;
 use retake_trace_format::cpu::cpuid;
-use retake_translator::{Buffer, Host, MAX_HOST_BYTES, RETURN_SLOTS, TABLE_SLOTS};
+use retake_translator::{Buffer, Host, MAX_HOST_BYTES, TABLE_SLOTS};
 
 pub const TABLE_SIZE: u64 = TABLE_SLOTS as u64 * 8;
 const AREA_SIZE: u64 = 128 << 20;
 const POPULATE_STEP: u64 = 64 << 10;
 
 /// What every program uses comes first, and so shares a huge page.
-const RETURNS: u64 = TABLE_SIZE;
-const HOT: u64 = RETURNS + page_up(RETURN_SLOTS as u64 * 8);
+const HOT: u64 = TABLE_SIZE;
 const COLD: u64 = AREA_SIZE;
 const CHECKED_TABLE: u64 = COLD + AREA_SIZE;
 pub const SIZE: u64 = CHECKED_TABLE + TABLE_SIZE;
@@ -21,7 +20,7 @@ pub const SIZE: u64 = CHECKED_TABLE + TABLE_SIZE;
 pub fn host(base: u64) -> Host {
     let [_, vendor, ..] = cpuid(0, 0);
     let has_quick_loop = matches!(&vendor.to_le_bytes(), b"Auth" | b"Hygo");
-    Host { tables: [base, base + CHECKED_TABLE], returns: base + RETURNS, has_quick_loop }
+    Host { tables: [base, base + CHECKED_TABLE], has_quick_loop }
 }
 
 /// Asks for huge pages where code runs, since a program's translation is spread over more pages

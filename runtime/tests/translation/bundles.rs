@@ -49,6 +49,7 @@ fn targets(code: Range, steps: &[Step], mut is_kept: impl FnMut() -> bool) -> Ve
     let head = |step: &Step, is_indirect| Head {
         offset: step.registers.pc.wrapping_sub(code.start) as u32,
         is_indirect,
+        weight: 0,
     };
     let jumped = steps.windows(2).filter_map(|pair| {
         let instruction = pair[0].instruction();
@@ -71,7 +72,14 @@ pub fn random_heads(code: Range, steps: &[Step], rng: &mut Rng) -> Vec<Head> {
     let mut heads = targets(code, steps, || rng.u8(..4) < share);
     for _ in 0..steps.len().min(rng.choice([0, 3, 30]).unwrap()) {
         let pc = steps[rng.usize(..steps.len())].registers.pc + rng.choice([0, 0, 1]).unwrap();
-        heads.push(Head { offset: pc.wrapping_sub(code.start) as u32, is_indirect: rng.bool() });
+        heads.push(Head {
+            offset: pc.wrapping_sub(code.start) as u32,
+            is_indirect: rng.bool(),
+            weight: 0,
+        });
+    }
+    if rng.bool() {
+        heads.iter_mut().for_each(|head| head.weight = rng.u32(..100));
     }
     heads
 }
@@ -93,14 +101,14 @@ fn with_every_target_little_is_left_to_translate() {
 }
 
 #[test]
-fn running_code_can_be_bundled_at_any_poll() {
+fn samples_can_be_taken_at_any_poll() {
     for_stepped_programs(programs::random, 600_000..600_090, |lab, program, oracle, rng| {
         lab.heads = Some(Vec::new());
         lab.start(program, false);
         for _ in 0..3 {
             let outcome = lab.finish_with(|lab| {
                 if rng.u8(..8) == 0 {
-                    assert!(lab.engine.bundle_up(lab.arena.code.start, Flavour::Plain));
+                    lab.engine.sample(rng.usize(1..40));
                 }
                 lab.machine.set_budget(rng.u64(1..4), 100);
                 Flavour::Plain
@@ -115,19 +123,19 @@ fn running_code_can_be_bundled_at_any_poll() {
 fn hot_code_is_bundled_by_itself() {
     let mut lab = Lab::new(Place::High);
     let mut builder = Builder::started(lab.arena, 0);
-    builder.set(Rcx, 5_000_000);
+    builder.set(Rcx, 8_000_000);
     builder.short(&[0xe2], builder.here()); // loop
     let program = builder.finish();
     lab.heads = Some(Vec::new());
+    lab.engine.set_library(Library { open: |_, _| None, ..LIBRARY });
     lab.start(&program, false);
     while lab.run(Flavour::Plain) == Stop::Poll {
         lab.machine.set_budget(10_000, 1);
     }
-    assert_eq!(lab.machine.position().tick, 4_999_999);
+    assert_eq!(lab.machine.position().tick, 7_999_999);
     assert!(lab.engine.runs_from_bundle(program.registers.pc, Flavour::Plain));
 }
 
-/// The table of return addresses leads into the old code.
 #[test]
 fn code_that_changes_during_a_call_is_returned_to_as_it_is_now() {
     for (place, is_bundled) in PLACES.into_iter().flat_map(|it| [(it, false), (it, true)]) {
@@ -140,7 +148,7 @@ fn code_that_changes_during_a_call_is_returned_to_as_it_is_now() {
         let operand = builder.here() + 2;
         builder.set(Rbx, 1);
         let program = builder.finish();
-        let head = |offset: u64| Head { offset: offset as u32, is_indirect: false };
+        let head = |offset: u64| Head { offset: offset as u32, is_indirect: false, weight: 0 };
         lab.heads = is_bundled.then(|| [0, BANK, BANK + 2].map(head).into());
         lab.start(&program, false);
         assert_eq!(lab.run(Flavour::Plain), Stop::Syscall);
@@ -167,8 +175,6 @@ fn a_return_to_elsewhere_keeps_the_flags() {
                 a.ret()
             });
             builder.begin(lab.arena.code.start);
-            // A stack pointer that is out of line must not spoil its neighbours' return addresses.
-            builder.assemble(|a| a.lea(rsp, qword_ptr(rsp - variant as i32)));
             builder.relative(&[0xe8], function, &[]);
             builder.put(&[0x31, 0xc0]); // xor eax, eax
             builder.observe_flags();
@@ -185,7 +191,7 @@ fn a_bundle_that_may_use_more_than_the_policy_allows_is_not_used() {
     let mut builder = Builder::started(lab.arena, 0);
     builder.put(&[0xf3, 0x0f, 0xb8, 0xc1]); // popcnt
     let program = builder.finish();
-    lab.heads = Some(vec![Head { offset: BANK as u32, is_indirect: false }]);
+    lab.heads = Some(vec![Head { offset: BANK as u32, is_indirect: false, weight: 0 }]);
     lab.engine.set_policy(Policy { features: Features(0), ..ANYTHING });
     lab.start(&program, false);
     assert_eq!(lab.run(Flavour::Plain), Stop::Needs(Feature::Popcnt));

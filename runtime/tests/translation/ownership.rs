@@ -41,6 +41,9 @@ fn run_checked(
         let budget = rng.choice([1, 3, 1000]).unwrap();
         lab.machine.set_budget(budget, budget);
         lab.machine.count_down((rng.u8(..4) == 0).then(|| rng.u64(1..10)));
+        if rng.u8(..8) == 0 {
+            lab.engine.sample(rng.usize(1..20));
+        }
         let stop = lab.run(CHECKED[usize::from(rng.u8(..4) == 0)]);
         let has_counted_down = lab.machine.count_down(None);
 

@@ -32,20 +32,26 @@ pub struct SnapshotCache {
     weight: Mutex<Option<u64>>,
 }
 
+/// Creates `folder` if need be, closes it to other users, and gives its absolute path. `None` if
+/// that fails, or it is someone else's.
+pub fn private_folder(folder: &Path) -> Option<PathBuf> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).ok()?;
+    let metadata = fs::metadata(folder).ok()?;
+    // SAFETY: `geteuid` takes nothing and cannot fail.
+    if metadata.uid() != unsafe { libc::geteuid() } {
+        return None;
+    }
+    if metadata.mode() & 0o777 != 0o700 {
+        fs::set_permissions(folder, Permissions::from_mode(0o700)).ok()?;
+    }
+    std::path::absolute(folder).ok()
+}
+
 impl SnapshotCache {
     /// Creates the folder if need be. `None` if that fails, or it is someone else's.
     pub fn open(folder: &Path) -> Option<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder).ok()?;
-        let metadata = fs::metadata(folder).ok()?;
-        // SAFETY: `geteuid` takes nothing and cannot fail.
-        if metadata.uid() != unsafe { libc::geteuid() } {
-            return None;
-        }
-        if metadata.mode() & 0o777 != 0o700 {
-            fs::set_permissions(folder, Permissions::from_mode(0o700)).ok()?;
-        }
         Some(Self {
-            folder: std::path::absolute(folder).ok()?,
+            folder: private_folder(folder)?,
             capacity: CAPACITY,
             settling_time: SETTLING_TIME,
             weight: Mutex::new(None),

@@ -19,7 +19,7 @@ mod verify;
 mod writer;
 
 pub use attachments::Attachment;
-pub use cache::SnapshotCache;
+pub use cache::{SnapshotCache, private_folder};
 pub use catalog::Process;
 pub use chunk::MAX_CHUNK;
 pub use error::TraceError;

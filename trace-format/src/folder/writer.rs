@@ -43,7 +43,8 @@ struct State {
     grown: BTreeSet<SpaceId>,
     chunk_counts: HashMap<TaskId, u32>,
     snapshot_lengths: BTreeMap<Hash, u64>,
-    next_file: FileId,
+    /// By id.
+    files: Vec<Hash>,
     closed: bool,
 }
 
@@ -65,7 +66,7 @@ impl TraceWriter {
             grown: BTreeSet::new(),
             chunk_counts: HashMap::new(),
             snapshot_lengths: BTreeMap::new(),
-            next_file: FileId(0),
+            files: Vec::new(),
             closed: false,
         };
         Ok(Self {
@@ -194,6 +195,12 @@ impl TraceWriter {
         self.announce(hash, length, path, 0)
     }
 
+    /// The hash of a snapshot, and where it is.
+    pub fn snapshot_of(&self, id: FileId) -> Option<(Hash, PathBuf)> {
+        let hash = *self.lock().ok()?.files.get(id.0 as usize)?;
+        Some((hash, self.folder.join(layout::snapshot_name(hash))))
+    }
+
     /// Writes the closing record. Nothing can be added afterwards.
     ///
     /// The index says that it is closed only once the listing exists, and `end` exists only once
@@ -244,10 +251,10 @@ impl TraceWriter {
 
     fn announce(&self, hash: Hash, length: u64, path: &[u8], offset: u64) -> io::Result<FileId> {
         let mut state = self.lock()?;
-        let id = state.next_file;
+        let id = FileId(state.files.len() as u32);
         let entry = Entry::File(index::File { id, hash, length, path: path.into(), offset });
         state.append_section(&section::encode(kind::ENTRY, &entry)?)?;
-        state.next_file.0 += 1;
+        state.files.push(hash);
         Ok(id)
     }
 }

@@ -1,28 +1,46 @@
 //! Makes a bundle, in two passes over its heads: one to learn, and one to emit.
 
 use super::format::{self, ENTRIES, Parts, Place};
+use super::layout::{self, Slot};
 use super::{COLD_START, Heads, Note, NoteKind};
 use crate::detours::Detours;
-use crate::emitter::Emitter;
+use crate::emitter::{Emitter, Next};
 use crate::probes::Probes;
 use crate::{
     Buffer, Entry, Exit, Flavour, Host, MAX_GUEST_BYTES, MAX_HOST_BYTES, Output, Policy, Request,
     Routines, Span, Translator,
 };
 use alloc::vec::Vec;
+use retake_trace_format::Range;
 use retake_trace_format::cpu::Features;
-use retake_trace_format::{Gpr, Range};
 
 /// A bundle has no more heads than this, and no more code.
 pub const MAX_HEADS: usize = 1 << 20;
 const MAX_CODE: usize = 64 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Head {
     /// From the start of the recipe's range.
     pub offset: u32,
     /// An indirect branch leads there. Direct ones are found from the code.
     pub is_indirect: bool,
+    /// How often it was seen to run, or 0 if nobody counted.
+    pub weight: u32,
+}
+
+impl Head {
+    /// Sorts a list, and leaves one head for each offset.
+    pub fn merge(heads: &mut Vec<Self>) {
+        heads.sort_unstable_by_key(|head| head.offset);
+        heads.dedup_by(|later, kept| {
+            let is_same = later.offset == kept.offset;
+            if is_same {
+                kept.is_indirect |= later.is_indirect;
+                kept.weight = kept.weight.saturating_add(later.weight);
+            }
+            is_same
+        });
+    }
 }
 
 /// All that a bundle depends on, but for the guest's bytes and the heads.
@@ -58,17 +76,11 @@ impl Recipe {
         mut read: impl FnMut(u32, &mut [u8]) -> usize,
     ) -> Option<Vec<u8>> {
         wanted.retain(|head| u64::from(head.offset) < self.range.length);
-        wanted.sort_unstable();
-        let mut offsets: Vec<u32> = wanted.iter().map(|head| head.offset).collect();
-        offsets.dedup();
-        if offsets.len() > MAX_HEADS {
+        Head::merge(&mut wanted);
+        if wanted.len() > MAX_HEADS {
             return None;
         }
-        let mut heads = Heads::new(self.range.start, &offsets);
-        for head in wanted.into_iter().filter(|head| head.is_indirect) {
-            let index = heads.index_of(self.range.start + u64::from(head.offset))?;
-            heads.facts[index].add(Entry::Indirect);
-        }
+        let mut heads = Heads::new(self.range.start, &wanted);
 
         let (probes, detours) = (Probes::default(), Detours::default());
         let policy = Policy {
@@ -93,8 +105,8 @@ impl Recipe {
                 detours: &detours,
             });
         };
-        for (index, offset) in offsets.iter().enumerate() {
-            at(*offset, &mut |request| {
+        for (index, head) in wanted.iter().enumerate() {
+            at(head.offset, &mut |request| {
                 // In a bundle, what is cut short only makes an empty block.
                 let _ = translator.decode(request, Some(&heads));
                 heads.learn(index, &translator.block, self.flavour);
@@ -103,13 +115,29 @@ impl Recipe {
         heads.settle();
 
         let mut draft = Draft::new(self.host);
-        for (index, offset) in offsets.iter().enumerate() {
-            draft.places.push(Place { offset: *offset, ..Place::default() });
-            if !heads.facts[index].is_left_out {
-                at(*offset, &mut |request| draft.add(&mut translator, request, &heads, index));
-            }
+        draft
+            .places
+            .extend(wanted.iter().map(|it| Place { offset: it.offset, ..Place::default() }));
+        let order = layout::order(&heads);
+        for (place, slot) in order.iter().enumerate() {
+            let next = order.get(place + 1).map(|next| Next {
+                pc: self.range.start + u64::from(wanted[next.head].offset),
+                round: next.round,
+            });
+            at(wanted[slot.head].offset, &mut |request| {
+                let _ = translator.decode(request, Some(&heads));
+                draft.add(&mut translator, request, &heads, *slot, next);
+            });
             if draft.hot.used + draft.cold.used > MAX_CODE {
                 return None;
+            }
+        }
+        for Slot { head: index, .. } in order.into_iter().filter(|slot| slot.round == 0) {
+            let facts = &heads.facts[index];
+            if facts.has(Entry::Ticking) && !facts.has_in_line(Entry::Ticking) {
+                at(wanted[index].offset, &mut |request| {
+                    draft.add_ticking_entry(&translator, request, &heads, index)
+                });
             }
         }
         Some(draft.finish(self, &heads))
@@ -145,6 +173,8 @@ struct Draft {
     /// The branches between its blocks, and for a moment those that leave.
     branches: Vec<Exit>,
     spans: Vec<Span>,
+    /// The latest block goes on into the next.
+    falls_through: bool,
 }
 
 impl Draft {
@@ -157,6 +187,7 @@ impl Draft {
             places: Vec::new(),
             branches: Vec::new(),
             spans: Vec::new(),
+            falls_through: false,
         };
         draft.routines = draft.emit(Translator::emit_routines);
         draft
@@ -179,27 +210,34 @@ impl Draft {
         result
     }
 
-    /// Emits the block of head `index`.
-    fn add(&mut self, translator: &mut Translator, request: &Request, heads: &Heads, index: usize) {
-        let _ = translator.decode(request, Some(heads));
+    /// Emits the block that has just been decoded.
+    fn add(
+        &mut self,
+        translator: &mut Translator,
+        request: &Request,
+        heads: &Heads,
+        Slot { head: index, round }: Slot,
+        next: Option<Next>,
+    ) {
         let (facts, first_branch) = (heads.facts[index], self.branches.len());
-        let (body, entries) = self.emit(|out| {
+        let mut is_fallen_into = self.falls_through;
+        let (body, entries, falls_through) = self.emit(|out| {
             let mut emitter = Emitter::new(request, &translator.block, Some(heads), out);
             let mut entries = [None; ENTRIES.len()];
-            let mut wanted = (0..ENTRIES.len()).filter(|it| facts.has(ENTRIES[*it])).peekable();
+            let mut wanted = (0..ENTRIES.len())
+                .filter(|it| round == 0 && facts.has_in_line(ENTRIES[*it]))
+                .peekable();
             let mut jumps_to_body = [None; ENTRIES.len()];
-            let mut is_apart = true;
             while let Some(which) = wanted.next() {
-                entries[which] = Some(emitter.prologue(ENTRIES[which], is_apart));
-                is_apart = !(ENTRIES[which] == Entry::TickingCall && facts.has(Entry::Call));
-                if !is_apart {
-                    // Arriving again as by the other kind of call costs less than a jump over that.
-                    emitter.out.hot.copy(Gpr::R10, Gpr::Rsp);
-                    continue;
+                entries[which] = Some(emitter.prologue(ENTRIES[which], !is_fallen_into));
+                let next = wanted.peek().map(|next| ENTRIES[*next]);
+                is_fallen_into =
+                    next.is_some_and(|it| emitter.pass_through(request.pc, it, &facts));
+                if !is_fallen_into {
+                    emitter.reload(facts.scratch);
+                    let hot = &mut emitter.out.hot;
+                    jumps_to_body[which] = next.map(|_| hot.jump_to_next() - hot.address);
                 }
-                emitter.reload(facts.scratch);
-                let hot = &mut emitter.out.hot;
-                jumps_to_body[which] = wanted.peek().map(|_| hot.jump_to_next() - hot.address);
             }
             let body = emitter.out.hot.here();
             for site in jumps_to_body.into_iter().flatten() {
@@ -207,20 +245,16 @@ impl Draft {
             }
 
             emitter.lost = !facts.scratch;
-            if let Some(end) = emitter.body(&mut translator.info) {
-                let is_next = heads.index_of(end) == Some(index + 1);
-                match heads.find(end).filter(|_| is_next) {
-                    Some(next) if !ENTRIES.iter().any(|entry| next.has(*entry)) => {
-                        emitter.reload(next.scratch)
-                    }
-                    _ => emitter.continue_at(end),
-                }
-            }
-            (body, entries)
+            emitter.next = next;
+            let onward = emitter.body(&mut translator.info);
+            (body, entries, onward.is_some_and(|onward| emitter.finish(onward)))
         });
-        let place = &mut self.places[index];
-        place.body = Some(body as u32);
-        place.distances = entries.map(|entry| entry.map_or(0, |entry| (body - entry) as u16));
+        self.falls_through = falls_through;
+        if round == 0 {
+            let place = &mut self.places[index];
+            place.body = Some(body as u32);
+            place.entries = entries.map(|entry| Some(entry? as u32));
+        }
 
         let mut at = first_branch;
         while let Some(branch) = self.branches.get(at) {
@@ -229,6 +263,26 @@ impl Draft {
                 _ => _ = self.branches.swap_remove(at),
             }
         }
+    }
+
+    /// For a head that has none in line.
+    fn add_ticking_entry(
+        &mut self,
+        translator: &Translator,
+        request: &Request,
+        heads: &Heads,
+        index: usize,
+    ) {
+        let body = self.places[index].body.expect("its block is there");
+        let entry = self.emit(|out| {
+            let mut emitter = Emitter::new(request, &translator.block, Some(heads), out);
+            let entry = emitter.prologue(Entry::Ticking, false);
+            emitter.reload(heads.facts[index].scratch);
+            emitter.out.hot.jump(body.into());
+            entry
+        });
+        let [_, ticking] = &mut self.places[index].entries;
+        *ticking = Some(entry as u32);
     }
 
     fn finish(mut self, recipe: &Recipe, heads: &Heads) -> Vec<u8> {

@@ -11,11 +11,10 @@ use alloc::vec::Vec;
 use retake_trace_format::cpu::Features;
 use retake_trace_format::{Gpr, Range};
 
-/// The entries that a head may have besides its body, in the order of their code. Only the last that
-/// it has needs no jump to the body.
-pub const ENTRIES: [Entry; 4] = [Entry::Indirect, Entry::TickingCall, Entry::Call, Entry::Ticking];
+/// The entries that a head may have besides its body, in the order of their code.
+pub const ENTRIES: [Entry; 2] = [Entry::Indirect, Entry::Ticking];
 
-const HEADER_WORDS: usize = 12;
+const HEADER_WORDS: usize = 11;
 const PLACE_SIZE: usize = 16;
 const SPAN_SIZE: usize = 9;
 /// A place that moves has its kind above this many bits of offset.
@@ -33,26 +32,28 @@ pub struct Place {
     pub offset: u32,
     /// `None` if it was left out.
     pub body: Option<u32>,
-    /// How far before the body each of [`ENTRIES`] lies, or 0 if it has none.
-    pub distances: [u16; ENTRIES.len()],
+    /// Those of [`ENTRIES`] that it has.
+    pub entries: [Option<u32>; ENTRIES.len()],
 }
 
 impl Place {
     pub fn entry(&self, entry: Entry) -> Option<u32> {
-        let distance = match ENTRIES.iter().position(|it| *it == entry) {
-            Some(which) => Some(self.distances[which]).filter(|distance| *distance != 0)?,
-            None => (entry == Entry::Plain).then_some(0)?,
-        };
-        Some(self.body? - u32::from(distance))
+        match ENTRIES.iter().position(|it| *it == entry) {
+            Some(which) => self.entries[which],
+            None => self.body.filter(|_| entry == Entry::Plain),
+        }
+    }
+
+    fn encode(&self) -> [[u8; 4]; PLACE_SIZE / 4] {
+        let word = |at: Option<u32>| at.map_or(0, |at| at + 1);
+        let [first, second] = self.entries.map(word);
+        [self.offset, word(self.body), first, second].map(u32::to_le_bytes)
     }
 
     fn decode(bytes: &[u8; PLACE_SIZE]) -> Self {
-        let (words, halves) = (bytes.as_chunks().0, bytes[8..].as_chunks().0);
-        Self {
-            offset: u32::from_le_bytes(words[0]),
-            body: u32::from_le_bytes(words[1]).checked_sub(1),
-            distances: core::array::from_fn(|which| u16::from_le_bytes(halves[which])),
-        }
+        let word = |index: usize| u32::from_le_bytes(bytes.as_chunks().0[index]);
+        let [body, entries @ ..] = [1, 2, 3].map(|index| word(index).checked_sub(1));
+        Self { offset: word(0), body, entries }
     }
 }
 
@@ -73,14 +74,12 @@ pub fn encode(recipe: &Recipe, parts: &Parts) -> Vec<u8> {
     ];
     let mut bytes = Vec::with_capacity(8 * HEADER_WORDS + sizes.iter().sum::<usize>());
     let about = [range.start, range.length, flavour as u64, features.0];
-    let host = [host.tables[0], host.tables[1], host.returns, host.has_quick_loop.into()];
+    let host = [host.tables[0], host.tables[1], host.has_quick_loop.into()];
     for word in about.into_iter().chain(host).chain(sizes.map(|size| size as u64)) {
         bytes.extend(word.to_le_bytes());
     }
     for place in parts.places {
-        bytes.extend(place.offset.to_le_bytes());
-        bytes.extend(place.body.map_or(0, |body| body + 1).to_le_bytes());
-        bytes.extend(place.distances.map(u16::to_le_bytes).as_flattened());
+        bytes.extend(place.encode().as_flattened());
     }
     for span in parts.spans {
         bytes.extend(span.host.to_le_bytes());
@@ -122,15 +121,11 @@ impl<'a> Bundle<'a> {
             range: Range::new(word(0), word(1)),
             flavour: *Flavour::ALL.get(word(2) as usize)?,
             features: Features(word(3)),
-            host: Host {
-                tables: [word(4), word(5)],
-                returns: word(6),
-                has_quick_loop: word(7) != 0,
-            },
+            host: Host { tables: [word(4), word(5)], has_quick_loop: word(6) != 0 },
         };
         let mut take = |index| rest.split_off(..word(index) as usize);
-        let index = Index { places: take(8)?.into(), spans: take(9)?.into() };
-        Some(Self { recipe, index, moves: take(10)?, code: take(11)? })
+        let index = Index { places: take(7)?.into(), spans: take(8)?.into() };
+        Some(Self { recipe, index, moves: take(9)?, code: take(10)? })
     }
 
     pub fn code_length(&self) -> usize {
@@ -172,6 +167,7 @@ impl Index<'_> {
         self.places().iter().map(Place::decode).map(|place| Head {
             offset: place.offset,
             is_indirect: place.entry(Entry::Indirect).is_some(),
+            weight: 0,
         })
     }
 
@@ -181,9 +177,19 @@ impl Index<'_> {
         places.filter_map(|place| Some((place.offset, place.entry(Entry::Indirect)?)))
     }
 
-    pub fn find(&self, offset: u32, entry: Entry) -> Option<Block> {
+    fn place(&self, offset: u32) -> Option<Place> {
         let index = self.places().binary_search_by_key(&offset, |it| Place::decode(it).offset);
-        let place = Place::decode(&self.places()[index.ok()?]);
+        Some(Place::decode(&self.places()[index.ok()?]))
+    }
+
+    /// Whether making it again with this head would add nothing.
+    pub fn knows(&self, offset: u32, is_indirect: bool) -> bool {
+        let entry = if is_indirect { Entry::Indirect } else { Entry::Plain };
+        self.place(offset).is_some_and(|place| place.body.is_none() || place.entry(entry).is_some())
+    }
+
+    pub fn find(&self, offset: u32, entry: Entry) -> Option<Block> {
+        let place = self.place(offset)?;
         Some(Block { entry: place.entry(entry)?.into(), body: place.body?.into(), guest_length: 1 })
     }
 

@@ -1,12 +1,14 @@
 //! What is known about each head of a bundle that is being made, and how it is found out.
 
+use super::Head;
+use super::format::ENTRIES;
 use crate::analysis::{self, ALL_FLAGS, Flags};
 use crate::block::{Action, Decoded};
 use crate::scratch::Scratch;
 use crate::{Entry, Flavour};
 use alloc::vec;
 use alloc::vec::Vec;
-use iced_x86::FlowControl;
+use iced_x86::{FlowControl, OpKind};
 
 #[derive(Clone, Copy, Default)]
 pub struct Facts {
@@ -16,6 +18,14 @@ pub struct Facts {
     pub flags: Flags,
     /// The scratch registers that branches to it leave whole. Any choice would be correct.
     pub scratch: Scratch,
+    /// How many instructions its block has.
+    pub length: u8,
+    /// How often it was seen to run.
+    pub weight: u32,
+    /// How much of that was by a conditional branch that ticks.
+    pub looping_weight: u32,
+    /// The heads that can run after it, the likelier first.
+    pub next: [Option<u32>; 2],
     /// Its first instruction does not belong in a bundle.
     pub is_left_out: bool,
 }
@@ -23,6 +33,16 @@ pub struct Facts {
 impl Facts {
     pub fn add(&mut self, entry: Entry) {
         self.entries |= 1 << entry as u8;
+    }
+
+    /// The one whose prologue comes first.
+    pub fn first_entry(&self) -> Entry {
+        ENTRIES.into_iter().find(|entry| self.has_in_line(*entry)).unwrap_or(Entry::Plain)
+    }
+
+    /// Whether that prologue stands before the body. A seldom used one is kept out of the way.
+    pub fn has_in_line(&self, entry: Entry) -> bool {
+        self.has(entry) && (entry != Entry::Ticking || self.looping_weight >= self.weight / 2)
     }
 
     pub fn has(&self, entry: Entry) -> bool {
@@ -43,18 +63,26 @@ pub struct Heads {
     /// For each 64 bytes of code: a bit for each head among them, and how many heads come before.
     map: Vec<(u64, u32)>,
     pub facts: Vec<Facts>,
+    /// Its blocks end at every branch, and are laid out by their weights.
+    pub is_weighted: bool,
     edges: Vec<Edge>,
 }
 
 impl Heads {
-    /// `offsets` rise strictly.
-    pub fn new(start: u64, offsets: &[u32]) -> Self {
-        let mut map = vec![(0, 0); offsets.last().map_or(0, |last| *last as usize / 64 + 1)];
-        for (index, offset) in offsets.iter().enumerate().rev() {
-            let (bits, before) = &mut map[*offset as usize / 64];
-            (*bits, *before) = (*bits | 1 << (offset % 64), index as u32);
+    /// `heads` are [merged](Head::merge).
+    pub fn new(start: u64, heads: &[Head]) -> Self {
+        let mut map = vec![(0, 0); heads.last().map_or(0, |last| last.offset as usize / 64 + 1)];
+        let mut facts = vec![Facts::default(); heads.len()];
+        for (index, head) in heads.iter().enumerate().rev() {
+            let (bits, before) = &mut map[head.offset as usize / 64];
+            (*bits, *before) = (*bits | 1 << (head.offset % 64), index as u32);
+            facts[index].weight = head.weight;
+            if head.is_indirect {
+                facts[index].add(Entry::Indirect);
+            }
         }
-        Self { start, map, facts: vec![Facts::default(); offsets.len()], edges: Vec::new() }
+        let is_weighted = heads.iter().any(|head| head.weight != 0);
+        Self { start, map, facts, is_weighted, edges: Vec::new() }
     }
 
     #[inline]
@@ -78,6 +106,7 @@ impl Heads {
 
     /// Takes in the block of head `from`.
     pub fn learn(&mut self, from: usize, block: &Decoded, flavour: Flavour) {
+        self.facts[from].length = block.instructions.len() as u8;
         self.facts[from].is_left_out = block.instructions.is_empty();
         self.facts[from].flags = match block.instructions.is_empty() {
             true => ALL_FLAGS,
@@ -85,23 +114,59 @@ impl Heads {
                 if self.connect(from, pc, flags, Scratch::NONE) { 0 } else { ALL_FLAGS }
             }),
         };
-        // Checks overwrite the scratch registers all the time, and so does each call.
+        // Checks overwrite the scratch registers all the time, and a call may need r10.
         let (mut intact, mut falls_through) = (flavour.scratch(), true);
         for (instruction, action) in block.instructions.iter().zip(&block.actions) {
-            self.facts[from].scratch |= intact & Scratch::named_by(instruction);
+            self.facts[from].scratch |= intact & Scratch::read_by(instruction);
+            intact = intact & !Scratch::named_by(instruction);
             let flow = instruction.flow_control();
             falls_through = *action == Action::Run || flow == FlowControl::ConditionalBranch;
-            if analysis::is_call(instruction) {
-                intact = Scratch::NONE;
+            if flow == FlowControl::Call {
+                intact = intact & Scratch::R11;
             }
             let target = instruction.near_branch_target();
             if let Some(to) = self.index_of(target).filter(|_| *action == Action::Branch) {
-                self.facts[to].add(Entry::of_branch(instruction, flavour));
+                let entry = Entry::of(instruction);
+                // A jump that is always taken counts its own tick.
+                if entry != Entry::Ticking || flow == FlowControl::ConditionalBranch {
+                    self.facts[to].add(entry);
+                }
                 self.connect(from, target, 0, intact);
             }
         }
         if falls_through {
             self.connect(from, block.end, 0, intact);
+        }
+        if self.is_weighted {
+            self.weigh(from, block, falls_through);
+        }
+    }
+
+    /// Finds what follows a block that has no branch before its end.
+    fn weigh(&mut self, from: usize, block: &Decoded, falls_through: bool) {
+        let Some(last) = block.instructions.last() else { return };
+        let is_branch = block.actions.last() == Some(&Action::Branch);
+        let is_direct = is_branch && last.op0_kind() == OpKind::NearBranch64;
+        let taken = self.index_of(last.near_branch_target()).filter(|_| is_direct);
+        let passed = self.index_of(block.end).filter(|_| falls_through);
+        let weight = self.facts[from].weight;
+        if let Some(next) = passed.filter(|_| !is_branch) {
+            // Samples count only the arrivals by a branch.
+            self.facts[next].weight = self.facts[next].weight.saturating_add(weight);
+        }
+        // The target's weight says little, as other paths often join there.
+        let is_mostly_passed =
+            |next: &usize| taken.is_none() || self.facts[*next].weight > weight / 2;
+        let next = if passed.as_ref().is_some_and(is_mostly_passed) {
+            [passed, taken]
+        } else {
+            [taken, passed]
+        };
+        self.facts[from].next = next.map(|next| Some(next? as u32));
+        if let Some(target) = taken.filter(|_| falls_through && Entry::of(last).ticks()) {
+            let times = weight.saturating_sub(passed.map_or(0, |next| self.facts[next].weight));
+            let looping = &mut self.facts[target].looping_weight;
+            *looping = looping.saturating_add(times);
         }
     }
 

@@ -2,16 +2,17 @@
 //!
 //! A **bundle** is made from the code's bytes and a list of **heads**: the places at which blocks
 //! are wanted. Any list gives correct code. Knowing all its blocks, a bundle has each instruction
-//! once and in the guest's order, links its branches beforehand, and knows across them which flags
+//! once, in the guest's order or along its likely paths, links its branches beforehand, and knows across them which flags
 //! and scratch registers are needed. It is plain bytes, so it can be kept for other processes.
 
 mod build;
 mod format;
 mod heads;
+mod layout;
 
 pub use build::{Head, MAX_HEADS, Recipe};
 pub use format::{Bundle, Index};
-pub(crate) use heads::Heads;
+pub(crate) use heads::{Facts, Heads};
 
 /// A place in a bundle's code that depends on where something will be.
 #[derive(Clone, Copy, Debug)]

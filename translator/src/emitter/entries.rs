@@ -5,12 +5,13 @@
 //! a jump to the real destination, placed where it does not run in passing.
 
 use super::Emitter;
-use crate::analysis::OTHERS;
+use crate::analysis::{Flags, OTHERS};
 use crate::assembler::{Condition, Short};
-use crate::context::{Slot, counter_for};
+use crate::bundle::Facts;
+use crate::context::{BRANCH_COUNTERS, Slot, counter_for};
 use crate::scratch::Scratch;
-use crate::{CHAIN_DISTANCE, Entry, ExitKind};
-use retake_trace_format::Gpr::{R10, R11, Rcx, Rsp};
+use crate::{CHAIN_DISTANCE, CHAIN_OFFSET, Entry, ExitKind};
+use retake_trace_format::Gpr::{R10, R11, Rcx};
 
 /// The length of a stepping stone.
 const STONE: u64 = 5;
@@ -19,44 +20,66 @@ impl Emitter<'_, '_> {
     /// Returns the address to enter at. Unless it `is_apart`, the code before falls into it.
     pub fn prologue(&mut self, entry: Entry, is_apart: bool) -> u64 {
         let pc = self.request.pc;
-        let keeps_flags = entry.ticks() && self.flags_needed(0) & OTHERS != 0;
-        let expected = self.scratch_expected_at(pc).unwrap_or(self.request.flavour.scratch());
+        let head = self.head_at(pc);
         self.lost = match entry {
-            Entry::Plain | Entry::Ticking => !expected,
+            Entry::Plain | Entry::Ticking => {
+                !head.map_or(self.request.flavour.scratch(), |head| head.scratch)
+            }
             _ => Scratch::BOTH,
         };
+        if !entry.ticks() {
+            return self.out.hot.here();
+        }
+        let keeps_flags = head.map_or_else(|| self.flags_needed(0), |it| it.flags) & OTHERS != 0;
+        let chain = (entry == Entry::Indirect).then(|| self.chain_link());
         let hot = &mut self.out.hot;
-        if is_apart && entry != Entry::Plain {
-            let stones = u64::from(keeps_flags) + u64::from(entry == Entry::Indirect);
+        // Most of a stored bundle runs too seldom to be worth the room.
+        if is_apart && self.heads.is_none_or(|heads| heads.is_weighted) {
+            let stones = u64::from(keeps_flags) + u64::from(chain.is_some());
             hot.align(if entry == Entry::Ticking { 32 } else { 16 }, stones * STONE);
         }
         let to_poll = keeps_flags.then(|| hot.stepping_stone(self.out.cold.here(), is_apart));
-        let to_chain =
-            (entry == Entry::Indirect).then(|| hot.stepping_stone(self.out.routines.miss, true));
+        let to_chain = chain.map(|chain| hot.stepping_stone(chain, true));
         let start = hot.here();
         if let Some(to_chain) = to_chain {
             debug_assert_eq!(to_chain + 1 + CHAIN_DISTANCE, start);
             self.verify(pc, to_chain);
-        } else if entry.is_call() {
-            hot.copy(Rsp, R10);
-        } else if keeps_flags {
-            self.lost |= Scratch::R10;
         }
-        if entry.ticks() {
-            self.tick(pc, to_poll, entry == Entry::Indirect);
-        }
+        self.tick(pc, 0, to_poll, chain.is_some());
         start
     }
 
-    /// Emits what a paired call returns to. `to_look_up` is a stepping stone, and `next` the index
-    /// that the instruction at `pc` has in the block, or would have.
-    pub(super) fn return_entry(&mut self, pc: u64, next: usize, to_look_up: u64) {
-        self.lost = Scratch::BOTH;
-        self.out.hot.copy(Rsp, Rcx);
-        self.verify(pc, to_look_up);
-        let keeps_flags = self.flags_needed(next) & OTHERS != 0;
+    /// Emits the way on to the slot's next entry, and returns its address. Now and then it gives up
+    /// instead, so that the runtime can move a target that is often wanted to the front.
+    fn chain_link(&mut self) -> u64 {
+        let (cold, miss) = (&mut self.out.cold, self.out.routines.miss);
+        let give_up = cold.stepping_stone(miss, true);
+        cold.align(4, CHAIN_OFFSET);
+        let start = cold.here();
+        cold.count_down_quietly(Slot::CHAIN_STEPS_LEFT, give_up);
+        let site = cold.jump(miss);
+        debug_assert_eq!(site, start + CHAIN_OFFSET);
+        start
+    }
+
+    /// Gets ready to fall into the prologue for `entry` at `pc` with no effect, if that can be done.
+    /// Undoing its tick costs less than a jump over it.
+    pub fn pass_through(&mut self, pc: u64, entry: Entry, head: &Facts) -> bool {
+        if entry == Entry::Indirect || (entry.ticks() && head.flags & OTHERS != 0) {
+            return false;
+        }
+        self.reload(head.scratch);
+        if entry.ticks() {
+            self.out.hot.increment(Slot::counter(counter_for(pc)));
+        }
+        true
+    }
+
+    /// Counts a branch to `pc` where it is taken. `needed` are the flags that must survive.
+    pub(super) fn tick_in_passing(&mut self, pc: u64, round: usize, needed: Flags) {
+        let keeps_flags = needed & OTHERS != 0;
         let to_poll = keeps_flags.then(|| self.out.hot.stepping_stone(self.out.cold.here(), false));
-        self.tick(pc, to_poll, true);
+        self.tick(pc, round, to_poll, false);
     }
 
     /// Goes to `otherwise` unless r11 holds `pc`. It overwrites rcx.
@@ -80,16 +103,15 @@ impl Emitter<'_, '_> {
     }
 
     /// Counts a branch to `pc`. With a stepping stone to the poll's stub, it keeps the flags.
-    fn tick(&mut self, pc: u64, to_poll: Option<u64>, is_rcx_in_r10: bool) {
-        let (hot, counter) = (&mut self.out.hot, Slot::counter(counter_for(pc)));
+    fn tick(&mut self, pc: u64, round: usize, to_poll: Option<u64>, is_rcx_in_r10: bool) {
+        let counter = Slot::counter((counter_for(pc) + 5 * round) % BRANCH_COUNTERS);
+        let hot = &mut self.out.hot;
         if let Some(to_poll) = to_poll {
             if !is_rcx_in_r10 {
+                self.lost |= Scratch::R10;
                 hot.copy(R10, Rcx);
             }
-            hot.load(Rcx, counter);
-            hot.put(&[0x48, 0x8d, 0x49, 0xff]); // lea rcx, [rcx - 1]
-            hot.store(counter, Rcx);
-            hot.jump_back(Short::RcxZero, to_poll);
+            hot.count_down_quietly(counter, to_poll);
             hot.copy(Rcx, R10);
             self.out.cold.copy(Rcx, R10);
         } else {

@@ -14,14 +14,24 @@ use crate::detours::{self, Legs, Way};
 use crate::probes::Trigger;
 use crate::scratch::Scratch;
 use crate::{Entry, ExitKind, Flavour, MAX_HOST_BYTES, Output, Repair, Request, Span, operand};
+use branches::Onward;
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind};
 use retake_trace_format::Gpr::{R11, Rcx};
+
+#[derive(Clone, Copy)]
+pub struct Next {
+    pub pc: u64,
+    /// Of an unrolled loop. Only round 0 has prologues.
+    pub round: usize,
+}
 
 pub struct Emitter<'a, 'b> {
     request: &'a Request<'a>,
     block: &'a Decoded,
     /// In a bundle.
     heads: Option<&'a Heads>,
+    /// The bundle's block that will follow.
+    pub next: Option<Next>,
     pub out: &'a mut Output<'b>,
     /// The host address at which the latest run of copied bytes ends.
     copied_until: Option<u64>,
@@ -36,11 +46,11 @@ impl<'a, 'b> Emitter<'a, 'b> {
         heads: Option<&'a Heads>,
         out: &'a mut Output<'b>,
     ) -> Self {
-        Self { request, block, heads, out, copied_until: None, lost: Scratch::NONE }
+        Self { request, block, heads, next: None, out, copied_until: None, lost: Scratch::NONE }
     }
 
-    /// Emits the instructions. Returns where control goes on, if it falls through the last.
-    pub fn body(&mut self, info: &mut InstructionInfoFactory) -> Option<u64> {
+    /// Emits the instructions. Returns where control goes on, unless they always leave.
+    pub fn body(&mut self, info: &mut InstructionInfoFactory) -> Option<Onward> {
         let (block, request) = (self.block, self.request);
         let is_probed = !request.flavour.is_single() && !request.probes.is_empty();
         let mut checks = block.plan.checks.chunk_by(|a, b| a.before == b.before).peekable();
@@ -56,13 +66,12 @@ impl<'a, 'b> Emitter<'a, 'b> {
                     self.probe(instruction.ip(), trigger);
                 }
             }
-            if !self.instruction(index) {
-                return None;
-            } else if self.is_crowded() {
-                return Some(instruction.next_ip());
+            let onward = self.instruction(index)?;
+            if index + 1 == block.instructions.len() || self.is_crowded() {
+                return Some(onward);
             }
         }
-        Some(block.end)
+        unreachable!("a block has instructions")
     }
 
     /// Whether the block must end for lack of room. Only filters and detours can take so much.
@@ -77,8 +86,9 @@ impl<'a, 'b> Emitter<'a, 'b> {
         if guarded || flavour == Flavour::Stepping || probes.exact_flags {
             return ALL_FLAGS;
         }
-        let head = |pc| self.heads?.find(pc);
-        analysis::flags_needed(self.block, index, |pc, _| head(pc).map_or(ALL_FLAGS, |it| it.flags))
+        analysis::flags_needed(self.block, index, |pc, _| {
+            self.head_at(pc).map_or(ALL_FLAGS, |it| it.flags)
+        })
     }
 
     #[inline]
@@ -102,7 +112,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
             return self.out.cold_exit(ExitKind::Miss, pc);
         }
         let site = self.out.cold.jump_to_next();
-        self.out.branch_exit(pc, Flavour::FinelyChecked, Entry::Plain, site);
+        self.out.branch_exit(pc, Flavour::FinelyChecked, Entry::Plain, Some(site));
     }
 
     /// Leaves if `pc` is where the runtime wants to stop.
@@ -137,9 +147,8 @@ impl<'a, 'b> Emitter<'a, 'b> {
         &self.request.code[(instruction.ip() - self.request.pc) as usize..][..instruction.len()]
     }
 
-    /// Returns whether control can fall through.
     #[inline]
-    fn instruction(&mut self, index: usize) -> bool {
+    fn instruction(&mut self, index: usize) -> Option<Onward> {
         let (instruction, action) = (&self.block.instructions[index], self.block.actions[index]);
         let pc = instruction.ip();
         if let Some(legs) = self.block.plan.detour_of(index) {
@@ -153,9 +162,9 @@ impl<'a, 'b> Emitter<'a, 'b> {
                     // `int 4` traps with rip past itself, which must not be in the next span.
                     self.out.hot.put(&[0x90]);
                 }
-                return true;
+                return Some(Onward::past(instruction));
             }
-            Action::Branch => return self.branch(index, addend),
+            Action::Branch => return self.branch(instruction, addend),
             Action::RunAndLeave(kind) => {
                 self.ordinary(instruction, addend);
                 self.leave(kind, if kind == ExitKind::Paused { instruction.next_ip() } else { pc });
@@ -163,11 +172,11 @@ impl<'a, 'b> Emitter<'a, 'b> {
             Action::Leave(kind) => self.leave(kind, pc),
             Action::Undefined => self.copy(pc, &[0x0f, 0x0b]),
         }
-        false
+        None
     }
 
-    /// Returns whether control can fall through. The instruction's action is to run or to branch.
-    fn detour(&mut self, index: usize, legs: &Legs) -> bool {
+    /// The instruction's action is to run or to branch.
+    fn detour(&mut self, index: usize, legs: &Legs) -> Option<Onward> {
         let instruction = &self.block.instructions[index];
         let counts = self.request.flavour == Flavour::FinelyChecked;
         self.reload(Scratch::BOTH);
@@ -180,7 +189,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
         let in_place = operand::addend(instruction, self.request.flavour);
         let addend = moved.map(|_| Slot::REDIRECTION).or(in_place);
         if self.block.actions[index] == Action::Branch {
-            return self.branch(index, addend);
+            return self.branch(instruction, addend);
         }
         // The real store comes first, since only that can fault.
         if moved.is_some_and(|leg| leg.way == Way::Store) {
@@ -192,14 +201,17 @@ impl<'a, 'b> Emitter<'a, 'b> {
             self.span(self.out.hot.here(), instruction.next_ip(), detours::repair());
             update.publish(&mut self.out.hot);
         }
-        true
+        Some(Onward::past(instruction))
     }
 
     /// `addend` is added to the address of its operand.
     #[inline]
     fn ordinary(&mut self, instruction: &Instruction, addend: Option<Slot>) {
         let (bytes, named) = (self.bytes_of(instruction), Scratch::named_by(instruction));
-        self.reload(named);
+        if self.lost & named != Scratch::NONE {
+            self.reload(Scratch::read_by(instruction));
+            self.lost = self.lost & !named;
+        }
         if addend.is_some() || instruction.is_ip_rel_memory_operand() {
             let (hot, lost) = (&mut self.out.hot, &mut self.lost);
             let start = hot.here();

@@ -1,0 +1,113 @@
+//! Finds out which code is hot, so that it can be laid out for speed.
+//!
+//! Generated code is limited by how fast the processor fetches it: each taken branch costs about
+//! three cycles, and scattered code overflows its cache of decoded instructions. So now and then the
+//! guest runs for a **window** in a flavour that leaves at every branch. The blocks that are seen
+//! make a bundle in which the likely path falls through.
+
+use crate::engine::Engine;
+use alloc::vec::Vec;
+use retake_translator::bundle::Head;
+use retake_translator::{Entry, Flavour};
+
+const WINDOW: usize = 16_000;
+/// In ticks, as are the next. Programs that end sooner would not gain what a window costs.
+const FIRST_WAIT: u64 = 6 << 20;
+const LONGEST_WAIT: u64 = 256 << 20;
+/// About what it takes to leave for a sample, and to translate or bundle a block.
+const SAMPLE_COST: u64 = 12;
+const BLOCK_COST: u64 = 300;
+/// The guest runs at least this many times as long as windows and bundling take.
+const THRIFT: u64 = 16;
+/// A module is bundled again if more than one sample in this many was outside its hot bundle.
+const TOLERANCE: usize = 64;
+/// Past this many heads a profile forgets its lightest, which bounds a hot bundle's memory.
+const MOST_HEADS: usize = 20_000;
+
+pub(crate) struct Sampler {
+    /// How many more blocks of this window are to run.
+    left: usize,
+    /// Each block's address, and whether an indirect branch led there.
+    samples: Vec<(u64, bool)>,
+    wait: u64,
+    waited: u64,
+}
+
+impl Default for Sampler {
+    fn default() -> Self {
+        Self { left: 0, samples: Vec::new(), wait: FIRST_WAIT, waited: 0 }
+    }
+}
+
+impl Sampler {
+    #[inline]
+    pub fn is_on(&self) -> bool {
+        self.left != 0
+    }
+}
+
+impl Engine {
+    /// Opens a window of this many blocks.
+    pub fn sample(&mut self, blocks: usize) {
+        self.sampler.left = blocks;
+    }
+
+    /// At a poll, with the ticks that its task has run since its last.
+    #[inline]
+    pub(crate) fn pass_time(&mut self, ticks: u64) {
+        self.sampler.waited = self.sampler.waited.saturating_add(ticks);
+        if self.sampler.waited >= self.sampler.wait && !self.sampler.is_on() {
+            self.sampler.waited = 0;
+            // A debugger, or a survey for a hunt, has no use for bundles.
+            self.sample(if self.probes.spare(Default::default()) { WINDOW } else { 0 });
+        }
+    }
+
+    /// Notes that a block is about to run. Returns the flavour in which it is to.
+    #[inline(never)]
+    pub(crate) fn take_sample(&mut self, pc: u64, entry: Entry, flavour: Flavour) -> Flavour {
+        let Some(sampled) = flavour.sampled() else { return flavour };
+        self.sampler.samples.push((pc, entry == Entry::Indirect));
+        self.sampler.left -= 1;
+        if self.sampler.is_on() {
+            return sampled;
+        }
+        let mut samples = core::mem::take(&mut self.sampler.samples);
+        samples.sort_unstable();
+        let (mut rest, mut blocks) = (&samples[..], 0);
+        while let Some(&(pc, _)) = rest.first() {
+            let end = self.module(pc, flavour).map_or(pc.saturating_add(1), |it| it.range.end());
+            let own;
+            (own, rest) = rest.split_at(rest.partition_point(|(pc, _)| *pc < end).max(1));
+            blocks += self.take_in(own, samples.len(), flavour).unwrap_or(0) as u64;
+        }
+        let cost = samples.len() as u64 * SAMPLE_COST + blocks * BLOCK_COST;
+        let backed_off = if blocks == 0 { 2 * self.sampler.wait } else { 0 };
+        self.sampler.wait = (THRIFT * cost).max(backed_off.min(LONGEST_WAIT));
+        flavour
+    }
+
+    /// Adds sorted samples to their module's profile. Returns how many blocks that has cost.
+    fn take_in(&mut self, samples: &[(u64, bool)], of: usize, flavour: Flavour) -> Option<usize> {
+        let start = self.module(samples[0].0, flavour)?.range.start;
+        let hot = self.cache.bundles_at(start, flavour).find(|bundle| bundle.is_hot);
+        let (mut found, mut outside) = (Vec::new(), 0);
+        for same in samples.chunk_by(|a, b| a == b) {
+            let (offset, is_indirect) = ((same[0].0 - start) as u32, same[0].1);
+            found.push(Head { offset, is_indirect, weight: same.len() as u32 });
+            let is_known = hot.is_some_and(|it| it.index.knows(offset, is_indirect));
+            outside += if is_known { 0 } else { same.len() };
+        }
+
+        let (fresh, profile) = (found.len(), &mut self.module(start, flavour)?.profile);
+        profile.iter_mut().for_each(|head| head.weight = head.weight.div_ceil(2));
+        profile.append(&mut found);
+        Head::merge(profile);
+        if profile.len() > MOST_HEADS {
+            profile.sort_by_key(|head| core::cmp::Reverse(head.weight));
+            profile.truncate(MOST_HEADS);
+        }
+        let cost = fresh + profile.len();
+        (outside * TOLERANCE > of).then(|| self.bundle_profile(start, flavour)).map(|()| cost)
+    }
+}
