@@ -34,7 +34,7 @@ pub struct Machine {
 impl Default for Machine {
     fn default() -> Self {
         let mut context = Context::default();
-        context.counters = [1; COUNTERS];
+        context.counters.fill(1);
         context.accesses_left = NO_COUNTDOWN;
         context.chain_steps_left = CHAIN_STEPS;
         context.registers.flags = Registers::INITIAL_FLAGS;

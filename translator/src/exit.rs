@@ -94,7 +94,6 @@ impl Exit {
             kind: ExitKind::Syscall,
             flavour: Flavour::Plain,
             entry: Entry::Plain,
-            is_bundled: false,
         })
     }
 

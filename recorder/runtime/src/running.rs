@@ -6,12 +6,15 @@ use crate::task::Task;
 use crate::{clock, mirrors, order, turns};
 use core::sync::atomic::Ordering::Relaxed;
 use retake_ordering::Futex;
+use retake_runtime::context::unit_of;
 use retake_runtime::vectors::Vectors;
 use retake_runtime::{Departure, Flavour, MAX_GUEST_BYTES, Machine, Runner, Stop, memory};
 use retake_trace_format::Range;
 
 /// How many ticks one counter takes between polls, while a request may be waiting for the next.
 const BUDGET: core::ops::Range<u64> = 300..1500;
+/// Reading the time costs as much as the rest of a poll, and the governor can wait.
+const POLLS_PER_LOOK: u32 = 8;
 /// How long a task keeps what it has taken from another, in nanoseconds. Heavy sharing then
 /// comes down to time slicing.
 const TENURE: core::ops::Range<u64> = 20_000..400_000;
@@ -117,7 +120,8 @@ impl Task {
     #[inline(never)]
     fn run_in_parallel(&mut self, mut runner: Runner) -> Departure {
         let passed = self.actor.as_ref().and_then(|actor| actor.passed);
-        let next_review = if self.is_chaotic() {
+        let is_chaotic = self.is_chaotic();
+        let next_review = if is_chaotic {
             clock::monotonic() + CHAOTIC_REVIEW
         } else {
             self.next_review()
@@ -134,11 +138,16 @@ impl Task {
             machine.set_budget(budget, budget);
         };
         renew(self.machine);
+        let (mut polls, is_urgent) = (0, is_chaotic || keeps_turn_until.is_some());
         let mut goes_on = |machine: &mut Machine| {
             renew(machine);
             mailbox.ticks.store(machine.position().tick, Relaxed);
-            let deadline =
-                if mailbox.seat.is_wanted() { tenure_end.min(next_review) } else { next_review };
+            polls += 1;
+            let deadline = match mailbox.seat.is_wanted() {
+                true => tenure_end.min(next_review),
+                false if is_urgent || polls % POLLS_PER_LOOK == 0 => next_review,
+                false => u64::MAX,
+            };
             let is_due = deadline != u64::MAX && clock::monotonic() >= deadline;
             !(is_due || mailbox.has_signal() || shared().beat.load(Relaxed) != beat)
         };
@@ -189,7 +198,9 @@ impl Task {
         let ranges = accesses.list.iter().map(|access| (access.range, access.writes));
         was_contested |= order::with(|order| order.claim(None, ranges));
         if was_contested {
-            self.tenure_end = clock::monotonic() + self.random.u64(TENURE);
+            if !accesses.list.iter().any(|access| self.is_streaming(access.range)) {
+                self.tenure_end = clock::monotonic() + self.random.u64(TENURE);
+            }
             self.count_contest();
         }
         let must_step = self.must_step(&accesses);
@@ -200,6 +211,17 @@ impl Task {
         let stop = must_step.then(|| self.step_with_mirrors(&accesses)).flatten();
         self.space().accesses = Some(accesses);
         stop
+    }
+
+    /// Notes a taking, and says whether it continues a recent one. A task that works through a
+    /// buffer which it was handed has nothing to defend, and a tenure would hold up all the others.
+    fn is_streaming(&mut self, range: Range) -> bool {
+        let unit = unit_of(range.end().wrapping_sub(1));
+        let stream = self.last_takings.iter().position(|last| unit == last.wrapping_add(1));
+        let replaced = stream.unwrap_or(self.last_takings.len() - 1);
+        self.last_takings[..=replaced].rotate_right(1);
+        self.last_takings[0] = unit;
+        stream.is_some()
     }
 
     /// The governor would have gone serial, so a user who has overruled it is told.

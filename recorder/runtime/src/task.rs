@@ -55,6 +55,8 @@ pub struct Task {
     pub has_missed: bool,
     /// Until this time it keeps what others want.
     pub tenure_end: u64,
+    /// The units that it took last, the latest first.
+    pub last_takings: [u32; 4],
     /// How often it has taken a unit from another.
     pub contests: u64,
     /// An instruction that has run, and whose result is still to be logged.
@@ -101,6 +103,7 @@ impl Task {
             handle: None,
             has_missed: false,
             tenure_end: 0,
+            last_takings: [0; 4],
             contests: 0,
             finished: None,
             contested_since: None,
