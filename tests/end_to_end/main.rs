@@ -31,4 +31,5 @@ mod shortfalls;
 mod store;
 mod terminal;
 mod timeline;
+mod translations;
 mod unsupported;

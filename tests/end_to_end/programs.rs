@@ -57,6 +57,7 @@ programs!(pie, Pie, {
     futex_operations.c,
     handler_flags.c,
     handoff.c,
+    hot_code.c,
     ignored_signals.c,
     interrupt_return.c,
     jit_mprotect.c,
