@@ -5,7 +5,9 @@ use core::arch::asm;
 use core::arch::x86_64::{_mm_add_epi64, _mm_loadu_si128, _mm_setzero_si128};
 use core::mem::offset_of;
 use retake_trace_format::{Position, Registers, digest};
-use retake_translator::context::{BRANCH_COUNTERS, COUNTERS, Context, REP_COUNTER, counter_for};
+use retake_translator::context::{
+    BRANCH_COUNTERS, COUNTERS, Context, PERMISSIONS, REP_COUNTER, counter_for,
+};
 
 /// The address of a record with which a signal handler leaves code that faulted.
 pub(crate) const FAULT_EXIT: u64 = u64::MAX;
@@ -16,7 +18,11 @@ const NO_COUNTDOWN: u64 = 1 << 62;
 /// Direction and ID. The runtime keeps them clear, so only they need `popfq`, which is slow.
 const RARE_FLAGS: u64 = Registers::GUEST_FLAGS & !0x8d5;
 
-/// What gs points to. Checked code expects the task's permissions after it.
+const fn from_gs(offset: usize) -> i64 {
+    offset as i64 - PERMISSIONS as i64
+}
+
+/// Generated code finds it just below gs, and the task's permissions from there on.
 #[repr(C)]
 pub struct Machine {
     pub(crate) context: Context,
@@ -57,9 +63,9 @@ impl Machine {
     /// It must not move, or be dropped, while the thread runs guest code or handles signals.
     pub unsafe fn install(&mut self) {
         self.this = self;
+        let base = self.this as u64 + u64::from(PERMISSIONS);
         // SAFETY: nothing else in the process uses the real gs.
-        let result =
-            unsafe { sys::call(libc::SYS_arch_prctl, [sys::ARCH_SET_GS, self.this as u64]) };
+        let result = unsafe { sys::call(libc::SYS_arch_prctl, [sys::ARCH_SET_GS, base]) };
         assert_eq!(result, 0, "cannot set the base of gs");
     }
 
@@ -69,9 +75,9 @@ impl Machine {
     /// It must have installed one.
     pub unsafe fn current() -> *mut Machine {
         let this;
-        // SAFETY: gs points to a machine.
+        // SAFETY: gs points past a machine.
         unsafe {
-            asm!("mov {}, gs:[{}]", out(reg) this, const offset_of!(Machine, this),
+            asm!("mov {}, gs:[{}]", out(reg) this, const from_gs(offset_of!(Machine, this)),
                  options(nostack, readonly, preserves_flags));
         }
         this
@@ -213,7 +219,7 @@ impl Machine {
                 "3: push rax; popfq; jmp 4b",
                 "5: push {initial_flags}; popfq; jmp 6f",
 
-                "2: mov gs:[{gpr} + 56], rdi",
+                "2: mov gs:[{rdi}], rdi",
                 "mov rdi, gs:[{this}]",
                 "mov [rdi + {gpr}], rax; mov [rdi + {gpr} + 8], rcx; mov [rdi + {gpr} + 16], rdx",
                 "mov [rdi + {gpr} + 24], rbx; mov [rdi + {gpr} + 32], rsp",
@@ -231,13 +237,14 @@ impl Machine {
                 "pop rbp; pop rbx",
                 rare_flags = const RARE_FLAGS,
                 initial_flags = const Registers::INITIAL_FLAGS,
-                this = const offset_of!(Machine, this),
+                this = const from_gs(offset_of!(Machine, this)),
+                rdi = const from_gs(offset_of!(Context, registers.gpr) + 56),
                 leave = const offset_of!(Context, leave),
                 host_stack = const offset_of!(Context, host_stack),
                 xmm = const offset_of!(Context, xmm),
                 flags = const offset_of!(Context, registers.flags),
                 gpr = const offset_of!(Context, registers.gpr),
-                resume = const offset_of!(Context, resume),
+                resume = const from_gs(offset_of!(Context, resume)),
                 in("rdi") core::ptr::from_mut(self),
                 lateout("r11") exit, lateout("r10") moved,
                 lateout("r12") _, lateout("r13") _, lateout("r14") _, lateout("r15") _,

@@ -83,7 +83,7 @@ impl Buffer<'_> {
     #[inline]
     fn on_slot(&mut self, opcode: u8, reg: u8, slot: Slot) {
         self.put(&[GS, rex_w(reg, 0, 0), opcode, (reg & 7) << 3 | 4, 0x25]);
-        self.put(&slot.0.to_le_bytes());
+        self.put(&slot.displacement());
     }
 
     #[inline]
@@ -212,6 +212,12 @@ impl Buffer<'_> {
         displacement: i32,
     ) {
         let register = register as u8;
+        if let (Some(base), None, Ok(short)) = (base, index, i8::try_from(displacement))
+            && base as u8 & 7 != 4
+        {
+            let modrm = 0x40 | (register & 7) << 3 | base as u8 & 7;
+            return self.put(&[rex_w(register, 0, base as u8), opcode, modrm, short as u8]);
+        }
         let (index, scale) = index.map_or((4, 1), |(index, scale)| (index as u8, scale));
         let short = i8::try_from(displacement).ok().filter(|_| base.is_some());
         let mode = if short.is_some() { 0x40 } else { 0x80 };

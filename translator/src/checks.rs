@@ -6,9 +6,7 @@
 
 use crate::assembler::{Condition, SlotOp};
 use crate::bundle::NoteKind;
-use crate::context::{
-    AND_NEXT, HOLDS_TO_READ, MAY_READ, MAY_WRITE, PERMISSIONS, Slot, UNIT_BITS, unit_of,
-};
+use crate::context::{AND_NEXT, HOLDS_TO_READ, MAY_READ, MAY_WRITE, Slot, UNIT_BITS, unit_of};
 use crate::detours::{self, Legs};
 use crate::operand::gpr;
 use crate::scratch::Scratch;
@@ -289,7 +287,7 @@ pub fn emit(
 fn test_address(out: &mut Buffer, lost: &mut Scratch, check: &Check, offset: i64) {
     if check.origin.is_constant() {
         out.put(&[0x65, 0xf6, 0x04, 0x25]); // test byte gs:[constant]
-        out.put(&(PERMISSIONS + unit_of(offset as u64)).to_le_bytes());
+        out.put(&unit_of(offset as u64).to_le_bytes());
         if check.origin.is_relative {
             out.note(NoteKind::Permission, 4);
         }
@@ -313,7 +311,5 @@ fn find_unit(out: &mut Buffer, lost: &mut Scratch, scratch: Gpr, origin: Origin,
 }
 
 fn test_unit(out: &mut Buffer, scratch: Gpr, bits: u8) {
-    out.put(&[0x65, 0x41, 0xf6, 0x80 | scratch as u8 & 7]); // test byte gs:[scratch + constant]
-    out.put(&PERMISSIONS.to_le_bytes());
-    out.put(&[bits]);
+    out.put(&[0x65, 0x41, 0xf6, scratch as u8 & 7, bits]); // test byte gs:[scratch]
 }

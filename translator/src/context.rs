@@ -13,7 +13,8 @@ pub const COUNTERS: usize = BRANCH_COUNTERS + 1;
 /// Memory is owned in units of 4 KiB. Addresses that agree in their low 32 bits share a unit.
 pub const UNIT_BITS: u32 = 12;
 pub const UNITS: u32 = 1 << (32 - UNIT_BITS);
-/// Checked code finds a byte of these bits for each unit, this far from gs.
+/// Checked code finds a byte of these bits for each unit, this far from the context. That is where
+/// gs points, so that a test needs no displacement, and fuses with its branch.
 pub const PERMISSIONS: u32 = 4096;
 pub const MAY_READ: u8 = 1;
 pub const MAY_WRITE: u8 = 2;
@@ -88,7 +89,7 @@ pub const fn counter_for(pc: u64) -> usize {
     (pc ^ pc >> 4 ^ pc >> 8) as usize % BRANCH_COUNTERS
 }
 
-/// A word of the context, by its offset from gs.
+/// A word of the context, by its offset.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Slot(pub u32);
 
@@ -108,6 +109,10 @@ impl Slot {
     pub const GS_BASE: Self = Self(offset_of!(Context, registers.gs_base) as u32);
     pub const FIRST_SPILL: Self = Self(offset_of!(Context, spill) as u32);
     pub const SECOND_SPILL: Self = Self(Self::FIRST_SPILL.0 + 8);
+
+    pub const fn displacement(self) -> [u8; 4] {
+        self.0.wrapping_sub(PERMISSIONS).to_le_bytes()
+    }
 
     /// Where a scratch register's value is kept.
     pub const fn home(register: Gpr) -> Self {

@@ -23,7 +23,7 @@ use iced_x86::{CodeSize, Instruction, Mnemonic, OpAccess, Register, UsedMemory};
 use retake_trace_format::Gpr::{self, R9, R10, R11};
 use retake_trace_format::{PAGE, Range};
 
-/// Checked code finds the task's [`Signposts`] this far from gs.
+/// Checked code finds the task's [`Signposts`] this far from the context.
 pub const SIGNPOSTS: u32 = PERMISSIONS + UNITS;
 const POSTS: u32 = 1 << 14;
 /// A detour costs a new translation of its block, which is about as much as this many misses.
@@ -187,7 +187,13 @@ fn with_value(out: &mut Buffer, opcode: u8, width: usize, side: Side, offset: us
 /// `op register, field` of the post whose offset is in r10.
 fn with_post(out: &mut Buffer, op: SlotOp, register: Gpr, field: usize) {
     out.put(&[0x65]);
-    out.on_memory(&[op as u8], true, register, DISTANCE, (SIGNPOSTS as usize + field) as i32);
+    out.on_memory(
+        &[op as u8],
+        true,
+        register,
+        DISTANCE,
+        (SIGNPOSTS - PERMISSIONS + field as u32) as i32,
+    );
 }
 
 impl Detour {
@@ -270,7 +276,7 @@ impl Detour {
         if is_pair {
             let move_xmm0 = |hot: &mut Buffer, opcode: u8, slot: Slot| {
                 hot.put(&[0x65, 0x0f, opcode, 0x04, 0x25]); // movups, to or from gs:[slot]
-                hot.put(&slot.0.to_le_bytes());
+                hot.put(&slot.displacement());
             };
             move_xmm0(hot, 0x11, Slot::XMM0);
             hot.put(&[0x41, 0x0f, 0x10, 0x03]); // movups xmm0, [r11]

@@ -100,9 +100,9 @@ impl Flavour {
         }
     }
 
-    /// The scratch registers that are whole between blocks. Checks would only overwrite them.
+    /// The scratch registers that are whole between blocks. Checks would only overwrite r11.
     const fn scratch(self) -> Scratch {
-        if self.is_checked() { Scratch::NONE } else { Scratch::BOTH }
+        if self.is_checked() { Scratch::R10 } else { Scratch::BOTH }
     }
 
     /// Which of the tables its indirect branches go through. Without one, they leave.
@@ -137,7 +137,7 @@ pub enum Entry {
     Ticking,
     /// Through the table, with the target in r11, and the guest's rcx in r10.
     Indirect,
-    /// Like the first two, but from a bundle, and so with neither scratch register whole.
+    /// Like the first two, but with neither scratch register whole.
     Bare,
     TickingBare,
 }

@@ -8,7 +8,7 @@ use iced_x86::{
     OpKind, Register,
 };
 use retake_runtime::Engine;
-use retake_translator::context::Context;
+use retake_translator::context::{Context, PERMISSIONS};
 use retake_translator::{
     Buffer, Entry, Flavour, MAX_HOST_BYTES, Output, Request, Routines, Translator,
 };
@@ -88,7 +88,10 @@ fn assert_equivalent(guest: &Instruction, host: &[Instruction]) {
     slots.extend([Register::R10, Register::R11].map(|it| (home(it.number()), initial[&it])));
     let mut copies = 0;
     for instruction in host {
-        let (first, slot) = (instruction.op0_register(), instruction.memory_displacement64());
+        let (first, slot) = (
+            instruction.op0_register(),
+            instruction.memory_displacement64().wrapping_add(PERMISSIONS.into()),
+        );
         match instruction.code() {
             Code::Mov_rm64_r64 => _ = slots.insert(slot, registers[&instruction.op1_register()]),
             Code::Mov_r64_rm64 => _ = registers.insert(first, slots[&slot]),

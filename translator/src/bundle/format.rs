@@ -4,7 +4,7 @@
 //! damage. It is used where it lies, so that loading costs little more than copying its code.
 
 use super::{Head, Note, NoteKind, Recipe};
-use crate::context::{PERMISSIONS, UNIT_BITS, UNITS};
+use crate::context::{UNIT_BITS, UNITS};
 use crate::{Block, Entry, Flavour, Host, Repair, Span};
 use alloc::borrow::Cow;
 use alloc::vec::Vec;
@@ -141,9 +141,8 @@ impl<'a> Bundle<'a> {
             let kind = MOVING[(word >> MOVE_BITS) as usize];
             if kind == NoteKind::Permission {
                 let place = at.first_chunk_mut().expect("it lies in the code");
-                let unit =
-                    u32::from_le_bytes(*place) - PERMISSIONS + (distance as u32 >> UNIT_BITS);
-                *place = (PERMISSIONS + unit % UNITS).to_le_bytes();
+                let unit = u32::from_le_bytes(*place) + (distance as u32 >> UNIT_BITS);
+                *place = (unit % UNITS).to_le_bytes();
             } else {
                 let place = at.first_chunk_mut().expect("it lies in the code");
                 let by = if kind == NoteKind::Address { distance } else { distance.wrapping_neg() };

@@ -114,7 +114,7 @@ impl Heads {
                 if self.connect(from, pc, flags, Scratch::NONE) { 0 } else { ALL_FLAGS }
             }),
         };
-        // Checks overwrite the scratch registers all the time, and a call may need r10.
+        // Checks overwrite r11 all the time, and a call may need r10.
         let (mut intact, mut falls_through) = (flavour.scratch(), true);
         for (instruction, action) in block.instructions.iter().zip(&block.actions) {
             self.facts[from].scratch |= intact & Scratch::read_by(instruction);

@@ -70,7 +70,7 @@ impl<'a> Emitter<'a, '_> {
         match self.head_at(onward.pc) {
             Some(head) => self.reload(head.scratch),
             // This branch has not been seen taken, so the work is left to its target.
-            None if self.heads.is_some() && usual != Scratch::NONE => {
+            None if self.heads.is_some() => {
                 return Onward { entry: onward.entry.bare(), ..onward };
             }
             None => self.reload(usual),

@@ -112,7 +112,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
             return self.out.cold_exit(ExitKind::Miss, pc);
         }
         let site = self.out.cold.jump_to_next();
-        self.out.branch_exit(pc, Flavour::FinelyChecked, Entry::Plain, Some(site));
+        self.out.branch_exit(pc, Flavour::FinelyChecked, Entry::Bare, Some(site));
     }
 
     /// Leaves if `pc` is where the runtime wants to stop.

@@ -21,7 +21,7 @@ pub struct MemoryProbe {
     coarseness: u8,
 }
 
-/// Tables that are zero wherever no watched byte lies. They stand [`SIEVES`] bytes from gs.
+/// Tables that are zero wherever no watched byte lies. They stand [`SIEVES`] bytes from the context.
 ///
 /// For each of reading and writing, one marks the watched bytes, and is loaded as widely as the
 /// access. Another marks every address from which a wider access could reach them.
@@ -109,7 +109,7 @@ fn look_up(hot: &mut Buffer, memory: &UsedMemory, writes: bool, coarseness: u8) 
         // A shift would change the flags.
         hot.store(Slot::FIRST_SPILL, Rcx);
         hot.put(&[0x65, 0x0f, 0xb7, 0x0c, 0x25]); // movzx ecx, word gs:[constant]
-        hot.put(&(Slot::FIRST_SPILL.0 + u32::from(coarseness)).to_le_bytes());
+        hot.put(&Slot(Slot::FIRST_SPILL.0 + u32::from(coarseness)).displacement());
     }
     let size = memory.memory_size().size();
     let is_blurred = coarseness > 0 || !matches!(size, 1 | 2 | 4 | 8);
@@ -119,5 +119,5 @@ fn look_up(hot: &mut Buffer, memory: &UsedMemory, writes: bool, coarseness: u8) 
         4 => &[0x65, 0x8b, 0x89],
         _ => &[0x65, 0x48, 0x8b, 0x89],
     });
-    hot.put(&(SIEVES + (sieve(writes, is_blurred) * SIEVE_SIZE) as u32).to_le_bytes());
+    hot.put(&Slot(SIEVES + (sieve(writes, is_blurred) * SIEVE_SIZE) as u32).displacement());
 }
