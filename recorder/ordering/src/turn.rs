@@ -3,6 +3,9 @@
 //!
 //! The turn passes in order of arrival, straight to the next task, so the oldest request wins. Its
 //! holder waits only for tasks that are running checked code, and those always reach a poll.
+//!
+//! A sleeper may not get a processor for milliseconds after it is woken, and everyone would wait.
+//! So it is only **offered** the turn, and until it accepts, a task that is running may overtake it.
 
 use core::cell::{Cell, UnsafeCell};
 use core::ptr;
@@ -32,6 +35,10 @@ const WANTED_BY_SLEEPER: u32 = 3;
 const WAITING: u32 = 0;
 const GRANTED: u32 = 1;
 const ASLEEP: u32 = 2;
+const OFFERED: u32 = 3;
+
+/// After so many overtakings in a row, the sleeper is waited for.
+const MOST_OVERTAKINGS: u32 = 64;
 
 /// A task's place in the protocol. It starts out resting.
 #[derive(Default)]
@@ -74,16 +81,18 @@ impl<F: Futex> Seat<F> {
     }
 
     /// For the holder of the turn, about another task, which then rests until it has the turn.
-    pub fn await_rest(&self) {
+    /// Returns whether that took too long to spin for.
+    pub fn await_rest(&self) -> bool {
         self.want();
         let rests = || self.activity.load() == RESTING;
         if rests() || F::spin(rests) {
-            return;
+            return false;
         }
         self.activity.replace(WANTED, WANTED_BY_SLEEPER);
         while !rests() && self.alive.load() != 0 {
             self.activity.wait(WANTED_BY_SLEEPER);
         }
+        true
     }
 }
 
@@ -91,11 +100,12 @@ struct Queue<F: 'static> {
     holder: Option<&'static Seat<F>>,
     first: Option<&'static Seat<F>>,
     last: Option<&'static Seat<F>>,
+    overtakings: u32,
 }
 
 impl<F> Default for Queue<F> {
     fn default() -> Self {
-        Self { holder: None, first: None, last: None }
+        Self { holder: None, first: None, last: None, overtakings: 0 }
     }
 }
 
@@ -105,6 +115,8 @@ pub struct Turn<F: 'static> {
     queue: UnsafeCell<Queue<F>>,
     /// How many tasks have it or wait for it.
     demand: F,
+    /// Not 0 if the turn may be on offer.
+    is_offered: F,
 }
 
 // SAFETY: `locked` guards the queue.
@@ -144,8 +156,10 @@ impl<F: Futex> Turn<F> {
     pub fn try_take(&self, seat: &'static Seat<F>) -> bool {
         let mut has_it = false;
         let mut settled = || {
-            has_it =
-                self.demand.load() == 0 && self.with_queue(|queue| self.take_if_free(queue, seat));
+            has_it = (self.demand.load() == 0 || self.is_offered.load() != 0)
+                && self.with_queue(|queue| {
+                    self.take_if_free(queue, seat) || self.overtake(queue, seat)
+                });
             has_it || seat.is_wanted()
         };
         let _ = settled() || F::spin(settled);
@@ -161,11 +175,26 @@ impl<F: Futex> Turn<F> {
         is_free
     }
 
+    fn overtake(&self, queue: &mut Queue<F>, seat: &'static Seat<F>) -> bool {
+        if self.is_offered.swap(0) == 0 {
+            return false;
+        }
+        let Some(sleeper) = queue.holder.filter(|it| it.claim.replace(OFFERED, ASLEEP)) else {
+            queue.overtakings = 0;
+            return false;
+        };
+        sleeper.next.set(queue.first.replace(sleeper).map(Into::into));
+        queue.last = queue.last.or(Some(sleeper));
+        (queue.holder, queue.overtakings) = (Some(seat), queue.overtakings + 1);
+        self.demand.swap(self.demand.load() + 1);
+        true
+    }
+
     /// For a resting task, which is active afterwards. Returns whether a task was found killed
     /// while it was active, and so has left changes that no log explains.
-    pub fn take(&self, seat: &'static Seat<F>) -> bool {
+    pub fn take(&self, seat: &'static Seat<F>, may_overtake: bool) -> bool {
         let is_free = self.with_queue(|queue| {
-            if self.take_if_free(queue, seat) {
+            if self.take_if_free(queue, seat) || (may_overtake && self.overtake(queue, seat)) {
                 return true;
             }
             seat.claim.swap(WAITING);
@@ -181,7 +210,7 @@ impl<F: Futex> Turn<F> {
             && !F::spin(|| seat.claim.load() == GRANTED)
             && seat.claim.replace(WAITING, ASLEEP)
         {
-            while seat.claim.load() == ASLEEP {
+            while !seat.claim.replace(OFFERED, GRANTED) {
                 if seat.claim.wait(ASLEEP) {
                     self.pass_if(|holder| {
                         let is_dead = holder.alive.load() == 0;
@@ -208,7 +237,14 @@ impl<F: Futex> Turn<F> {
             // SAFETY: only seats that live for as long as they are queued are linked in.
             queue.first = next.next.take().map(|seat| unsafe { seat.as_ref() });
             queue.last = queue.first.and(queue.last);
-            (next.claim.swap(GRANTED) == ASLEEP).then_some(next)
+            let is_asleep = !next.claim.replace(WAITING, GRANTED);
+            if is_asleep {
+                next.claim.swap(OFFERED);
+            }
+            let may_be_overtaken = is_asleep && queue.overtakings < MOST_OVERTAKINGS;
+            queue.overtakings = if may_be_overtaken { queue.overtakings } else { 0 };
+            self.is_offered.swap(may_be_overtaken.into());
+            is_asleep.then_some(next)
         });
         if let Some(sleeper) = sleeper {
             sleeper.claim.wake();

@@ -29,7 +29,9 @@ impl Holder for &'static Mailbox {
     }
 
     fn await_rest(&self) -> u64 {
-        self.seat.await_rest();
+        if self.seat.await_rest() {
+            crate::turns::note_slow_rest();
+        }
         self.releases.load(Ordering::Acquire)
     }
 

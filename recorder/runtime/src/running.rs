@@ -121,11 +121,8 @@ impl Task {
     fn run_in_parallel(&mut self, mut runner: Runner) -> Departure {
         let passed = self.actor.as_ref().and_then(|actor| actor.passed);
         let is_chaotic = self.is_chaotic();
-        let next_review = if is_chaotic {
-            clock::monotonic() + CHAOTIC_REVIEW
-        } else {
-            self.next_review()
-        };
+        let next_review =
+            if is_chaotic { clock::monotonic() + CHAOTIC_REVIEW } else { self.next_review() };
         let keeps_turn_until = self.stay_in_convoy();
         let next_review = next_review.min(keeps_turn_until.unwrap_or(u64::MAX));
         if keeps_turn_until.is_none() {

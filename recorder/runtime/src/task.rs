@@ -55,6 +55,8 @@ pub struct Task {
     pub has_missed: bool,
     /// Until this time it keeps what others want.
     pub tenure_end: u64,
+    /// Until this time it keeps the turn in parallel mode.
+    pub burst_end: u64,
     /// The units that it took last, the latest first.
     pub last_takings: [u32; 4],
     /// How often it has taken a unit from another.
@@ -103,6 +105,7 @@ impl Task {
             handle: None,
             has_missed: false,
             tenure_end: 0,
+            burst_end: 0,
             last_takings: [0; 4],
             contests: 0,
             finished: None,

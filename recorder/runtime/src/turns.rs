@@ -8,7 +8,7 @@ use crate::order::{self, Current};
 use crate::supervisor::shared;
 use crate::task::Task;
 use alloc::boxed::Box;
-use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering::*};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::*};
 use retake_ordering::{Futex, Turn};
 use retake_runtime::sys;
 use retake_trace_format::record::Record;
@@ -23,11 +23,16 @@ const SHORT_SLICE: core::ops::Range<u64> = 10_000..200_000;
 const EMPTY_SLICES: u8 = 24;
 /// How many waiters for each processor make a convoy.
 const CONVOY: u32 = 2;
+/// How long a task keeps the turn after it has had to sleep until another rested, in nanoseconds.
+/// That one probably shares its processor, and each further miss would cost two more switches.
+const BURST: u64 = 50_000;
 /// How often a waiter looks before it sleeps, in serial and in parallel mode, given two processors.
-const SPINS: [u32; 2] = [50, 1500];
+const SPINS: [u32; 2] = [50, 800];
 
 static TURN: AtomicPtr<Turn<Word>> = AtomicPtr::new(core::ptr::null_mut());
 static HURRIED: AtomicU32 = AtomicU32::new(0);
+static WAS_REST_SLOW: AtomicBool = AtomicBool::new(false);
+static IS_PARALLEL: AtomicBool = AtomicBool::new(false);
 static SPIN_LIMIT: AtomicU32 = AtomicU32::new(0);
 
 #[derive(Default)]
@@ -79,7 +84,13 @@ fn part_of(slice: core::ops::Range<u64>, fraction: u8) -> u64 {
     slice.start + (slice.end - slice.start) * u64::from(fraction) / 256
 }
 
+/// For the task that has the turn.
+pub fn note_slow_rest() {
+    WAS_REST_SLOW.store(true, Relaxed);
+}
+
 pub fn tune_spinning(is_parallel: bool) {
+    IS_PARALLEL.store(is_parallel, Relaxed);
     SPIN_LIMIT.store(
         if shared().settings.processors > 1 { SPINS[usize::from(is_parallel)] } else { 0 },
         Relaxed,
@@ -139,12 +150,17 @@ impl Task {
     /// waiters than could run, each of its misses and calls would wait for all of them to wake.
     pub fn stay_in_convoy(&mut self) -> Option<u64> {
         let (waiters, processors) = (turn().waiters(), shared().settings.processors);
-        if waiters < processors.max(CONVOY) || self.is_chaotic() {
+        let begins_burst = WAS_REST_SLOW.swap(false, Relaxed);
+        if waiters == 0 || self.is_chaotic() {
             return None;
         }
         let now = clock::monotonic();
-        // A task that has just taken a unit from another may be in a race, which this would hide.
-        if now < self.tenure_end && waiters < CONVOY * processors {
+        if begins_burst {
+            self.burst_end = now + BURST;
+        }
+        if now < self.burst_end {
+            return Some(self.burst_end);
+        } else if waiters < CONVOY * processors {
             return None;
         }
         let random = &mut self.random;
@@ -165,14 +181,14 @@ impl Task {
     pub fn acquire(&mut self, hurried: bool) {
         let seat = &self.mailbox.seat;
         HURRIED.fetch_add(hurried.into(), Relaxed);
-        let mut found_a_victim = turn().take(seat);
+        let mut found_a_victim = turn().take(seat, hurried && IS_PARALLEL.load(Relaxed));
         HURRIED.fetch_sub(hurried.into(), Relaxed);
         // A thread must not be running when its process ends under it.
         while self.process.ended_by.get().is_some_and(|task| task != self.id) {
             seat.rest();
             turn().pass();
             sys::futex_wait(&AtomicU32::new(0), 0, 10);
-            found_a_victim |= turn().take(seat);
+            found_a_victim |= turn().take(seat, false);
         }
         self.begin_turn();
         if found_a_victim {

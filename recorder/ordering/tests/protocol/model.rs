@@ -167,7 +167,7 @@ impl Task {
         let queued_at = Rc::new(Cell::new(None));
         let note = queued_at.clone();
         BEFORE_SLEEP.with(|it| it.set(Some(Box::new(move || note.set(Some(world.grants.get()))))));
-        world.turn.take(&self.mailbox.seat);
+        world.turn.take(&self.mailbox.seat, true);
         let overtaken = queued_at.get().map_or(0, |grants| world.grants.get() - grants);
         assert!(overtaken < world.born.get(), "a request was starved");
         self.begin_turn();
