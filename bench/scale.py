@@ -5,6 +5,7 @@ Each workload is recorded and replayed at a usual size and at ten times that. Me
 resident size of the `record` or `replay` process itself, and then of the largest recorded process.
 The whole takes about a quarter of an hour, and 11 GB of disk.
 """
+import os
 import shutil
 import subprocess
 import sys
@@ -78,10 +79,19 @@ def cost(bench: Bench, command: Command) -> Cost:
         return Cost(seconds, own, children, output.read())
 
 
+def evict(trace: Path) -> None:
+    """Only a small trace would fit in the page cache, so neither size starts there."""
+    for path in trace.glob("logs/*"):
+        with path.open("rb") as log:
+            os.fdatasync(log)
+            os.posix_fadvise(log.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def measure(bench: Bench, program: Path, kind: str, amount: int) -> Measure:
     print(f"bench: {kind} {amount}", file=sys.stderr)
     trace = bench.scratch / "trace"
     record = cost(bench, [bench.binaries / "record", "--strict", "-o", trace, program, kind, str(amount)])
+    evict(trace)
     replay = cost(bench, [bench.binaries / "replay", "run", trace])
     if not record.output or replay.output != record.output:
         raise Failure(f"{kind}: the replayed output differs from the recorded output")

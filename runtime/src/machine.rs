@@ -14,6 +14,8 @@ pub(crate) const FAULT_EXIT: u64 = u64::MAX;
 
 /// Moving an entry to the front of its chain costs about as much as this many steps along one.
 const CHAIN_STEPS: u64 = 200;
+/// A quick system call takes about as long as this many other ticks.
+const TICKS_PER_CALL: u64 = 50;
 const NO_COUNTDOWN: u64 = 1 << 62;
 /// Direction and ID. The runtime keeps them clear, so only they need `popfq`, which is slow.
 const RARE_FLAGS: u64 = Registers::GUEST_FLAGS & !0x8d5;
@@ -126,6 +128,7 @@ impl Machine {
     /// Counts a tick of the runtime's own: a system call or a signal.
     pub fn tick(&mut self) {
         self.horizon = self.horizon.wrapping_add(1);
+        self.ticks_run = self.ticks_run.wrapping_add(TICKS_PER_CALL);
     }
 
     /// Counts a branch to the current pc. Returns whether its counter ran out.
@@ -177,7 +180,7 @@ impl Machine {
         have_run_out
     }
 
-    /// How many ticks generated code has run since this was last asked, up to the latest poll.
+    /// About how long the task has run since this was last asked, in ticks.
     pub(crate) fn take_ticks_run(&mut self) -> u64 {
         core::mem::take(&mut self.ticks_run)
     }

@@ -97,6 +97,7 @@ impl Engine {
         if let Some(bundle) = stored.filter(|_| !self.runs_from_bundle(pc, flavour))
             && let Some(bundle) = Bundle::parse(bundle)
             && bundle.recipe == Recipe::new(range, flavour, bundle.recipe.features, host)
+            && !self.probes.exact_flags
             && bundle.recipe.features.without(self.policy.features).is_empty()
         {
             self.cache.install(&bundle, range, false, |index| index);
@@ -121,12 +122,14 @@ impl Engine {
     /// Makes the hot bundle of the module at `pc`.
     pub(crate) fn bundle_profile(&mut self, pc: u64, flavour: Flavour) {
         let (features, host) = (self.policy.features, self.cache.host);
+        let exact_flags = self.probes.exact_flags;
         let Some((module, table)) = self.module(pc, flavour).zip(flavour.table()) else { return };
         module.has_tried_profile[table] = true;
         let range = module.range;
         let read =
             |offset, room: &mut [u8]| memory::read_prefix(range.start + u64::from(offset), room);
-        let bytes = Recipe::new(range, flavour, features, host).build(module.profile.clone(), read);
+        let recipe = Recipe { exact_flags, ..Recipe::new(range, flavour, features, host) };
+        let bytes = recipe.build(module.profile.clone(), read);
         if let Some(bundle) = bytes.as_deref().and_then(Bundle::parse) {
             self.cache.install(&bundle, range, true, Index::into_owned);
         }

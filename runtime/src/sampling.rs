@@ -10,9 +10,12 @@ use alloc::vec::Vec;
 use retake_translator::bundle::Head;
 use retake_translator::{Entry, Flavour};
 
-const WINDOW: usize = 16_000;
+/// A window comes in bursts, some ticks apart, or one long loop would fill it.
+const BURST: usize = 400;
+const BURSTS: u32 = 40;
+const BURST_GAP: u64 = 40_000;
 /// In ticks, as are the next. Programs that end sooner would not gain what a window costs.
-const FIRST_WAIT: u64 = 6 << 20;
+const FIRST_WAIT: u64 = 4 << 20;
 const LONGEST_WAIT: u64 = 256 << 20;
 /// About what it takes to leave for a sample, and to translate or bundle a block.
 const SAMPLE_COST: u64 = 12;
@@ -25,8 +28,9 @@ const TOLERANCE: usize = 64;
 const MOST_HEADS: usize = 20_000;
 
 pub(crate) struct Sampler {
-    /// How many more blocks of this window are to run.
+    /// How many more blocks of this burst are to run.
     left: usize,
+    later_bursts: u32,
     /// Each block's address, and whether an indirect branch led there.
     samples: Vec<(u64, bool)>,
     wait: u64,
@@ -35,7 +39,7 @@ pub(crate) struct Sampler {
 
 impl Default for Sampler {
     fn default() -> Self {
-        Self { left: 0, samples: Vec::new(), wait: FIRST_WAIT, waited: 0 }
+        Self { left: 0, later_bursts: 0, samples: Vec::new(), wait: FIRST_WAIT, waited: 0 }
     }
 }
 
@@ -47,19 +51,24 @@ impl Sampler {
 }
 
 impl Engine {
-    /// Opens a window of this many blocks.
+    /// Opens a window of one burst of this many blocks.
     pub fn sample(&mut self, blocks: usize) {
-        self.sampler.left = blocks;
+        (self.sampler.left, self.sampler.later_bursts) = (blocks, 0);
     }
 
     /// At a poll, with the ticks that its task has run since its last.
     #[inline]
     pub(crate) fn pass_time(&mut self, ticks: u64) {
-        self.sampler.waited = self.sampler.waited.saturating_add(ticks);
-        if self.sampler.waited >= self.sampler.wait && !self.sampler.is_on() {
-            self.sampler.waited = 0;
-            // A debugger, or a survey for a hunt, has no use for bundles.
-            self.sample(if self.probes.spare(Default::default()) { WINDOW } else { 0 });
+        let sampler = &mut self.sampler;
+        sampler.waited = sampler.waited.saturating_add(ticks);
+        let wait = if sampler.later_bursts == 0 { sampler.wait } else { BURST_GAP };
+        if sampler.waited >= wait && !sampler.is_on() {
+            sampler.waited = 0;
+            // Watchpoints, and the survey of a hunt, put probes in all code.
+            if self.probes.spare(Default::default()) {
+                sampler.left = BURST;
+                sampler.later_bursts = sampler.later_bursts.checked_sub(1).unwrap_or(BURSTS - 1);
+            }
         }
     }
 
@@ -71,6 +80,8 @@ impl Engine {
         self.sampler.left -= 1;
         if self.sampler.is_on() {
             return sampled;
+        } else if self.sampler.later_bursts != 0 {
+            return flavour;
         }
         let mut samples = core::mem::take(&mut self.sampler.samples);
         samples.sort_unstable();

@@ -2,7 +2,8 @@
 
 use crate::block::{Action, Decoded};
 use iced_x86::{
-    FlowControl, Instruction, InstructionInfoFactory, InstructionInfoOptions, Mnemonic, RflagsBits,
+    FlowControl, Instruction, InstructionInfoFactory, InstructionInfoOptions, Mnemonic, OpKind,
+    RflagsBits,
 };
 
 /// A set of these two.
@@ -60,6 +61,24 @@ pub fn flags_needed(
         }
     }
     needed | beyond(block.end, intact) & intact
+}
+
+/// Whether the block overwrites the flags that `dec` changes before anything can read them, or can
+/// fault and so show them to a handler.
+pub fn begins_by_overwriting_flags(block: &Decoded) -> bool {
+    let is_harmless = |(instruction, action): &(&Instruction, &Action)| {
+        let touches_memory = instruction.mnemonic() != Mnemonic::Lea
+            && (instruction.op_kinds().any(|kind| kind == OpKind::Memory)
+                || instruction.is_stack_instruction()
+                || instruction.is_string_instruction());
+        **action == Action::Run
+            && instruction.flow_control() == FlowControl::Next
+            && flags_read(instruction) & OTHERS == 0
+            && !touches_memory
+            && !matches!(instruction.mnemonic(), Mnemonic::Div | Mnemonic::Idiv)
+    };
+    let mut harmless = block.instructions.iter().zip(&block.actions).take_while(is_harmless);
+    harmless.any(|(instruction, _)| flags_overwritten(instruction) & OTHERS != 0)
 }
 
 pub fn writes_memory(factory: &mut InstructionInfoFactory, instruction: &Instruction) -> bool {

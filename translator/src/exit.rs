@@ -129,7 +129,16 @@ impl Output<'_> {
         self.exit_to(kind, pc, Flavour::Plain, Entry::Plain);
     }
 
-    /// The same for a direct branch. It can be linked if its displacement's address is given.
+    /// An exit that is taken so often that its code stands in the hot buffer, and jumps only once.
+    pub(crate) fn hot_exit(&mut self, kind: ExitKind, pc: u64) {
+        self.hot.put(&[0x4c, 0x8d, 0x1d]); // lea r11, [the record]
+        self.hot.displacement_to(self.cold.here());
+        self.hot.load_address(R10, 0);
+        self.hot.jump_through(Slot::LEAVE);
+        self.record(kind, pc, Flavour::Plain, Entry::Plain);
+    }
+
+    /// The same as the first for a direct branch. It can be linked if its displacement's address is given.
     #[inline]
     pub(crate) fn branch_exit(
         &mut self,
@@ -150,6 +159,12 @@ impl Output<'_> {
         let cold = &mut self.cold;
         cold.put(&[0x4c, 0x8d, 0x1d, 5, 0, 0, 0]); // lea r11, [past the jump]
         cold.jump(self.routines.leave);
+        self.record(kind, pc, flavour, entry);
+    }
+
+    #[inline]
+    fn record(&mut self, kind: ExitKind, pc: u64, flavour: Flavour, entry: Entry) {
+        let cold = &mut self.cold;
         cold.put(&pc.to_le_bytes());
         cold.put(&[0, 0, 0, 0, kind.number(), flavour as u8, entry as u8, 0]);
     }

@@ -21,6 +21,8 @@ const TENURE: core::ops::Range<u64> = 20_000..400_000;
 /// After one in this many such takings, the task also pauses within its next few accesses. Holding
 /// a unit would otherwise make everything up to the next poll atomic.
 const PAUSE_ODDS: u32 = 4;
+/// It does after each of its first so many, since a short race may have no more.
+const EARLY_CONTESTS: u64 = 64;
 const ACCESSES_TO_PAUSE: core::ops::Range<u64> = 2..10;
 /// So many takings by one task have cost it seconds.
 const MANY_CONTESTS: u64 = 50_000;
@@ -202,7 +204,8 @@ impl Task {
         }
         let must_step = self.must_step(&accesses);
         self.has_missed = !must_step || (was_contested && !accesses.is_irregular);
-        if self.has_missed && was_contested && self.random.u32(..PAUSE_ODDS) == 0 {
+        let odds = if self.contests < EARLY_CONTESTS { 1 } else { PAUSE_ODDS };
+        if self.has_missed && was_contested && self.random.u32(..odds) == 0 {
             self.machine.count_down(Some(self.random.u64(ACCESSES_TO_PAUSE)));
         }
         let stop = must_step.then(|| self.step_with_mirrors(&accesses)).flatten();

@@ -10,7 +10,8 @@ use retake_trace_format::record::Call;
 use retake_trace_format::{Gpr, Position};
 
 /// A replay that has missed its position goes on for at most this many ticks on each counter.
-const LEASH: u64 = 1 << 22;
+/// The engine also needs polls now and then, to find the code that is hot.
+const LEASH: u64 = 1 << 15;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Approach {

@@ -7,6 +7,7 @@ use crate::programs;
 use fastrand::Rng;
 use iced_x86::code_asm::{qword_ptr, rbx, rsp};
 use retake_runtime::bundle::{Head, Recipe};
+use retake_runtime::probes::Probes;
 use retake_runtime::{Flavour, Library, Policy, Shelf, Stop, memory};
 use retake_trace_format::Gpr::{Rbx, Rcx};
 use retake_trace_format::Range;
@@ -195,4 +196,25 @@ fn a_bundle_that_may_use_more_than_the_policy_allows_is_not_used() {
     lab.engine.set_policy(Policy { features: Features(0), ..ANYTHING });
     lab.start(&program, false);
     assert_eq!(lab.run(Flavour::Plain), Stop::Needs(Feature::Popcnt));
+}
+
+#[test]
+fn for_a_debugger_even_dead_flags_stay_exact() {
+    for_stepped_programs(programs::random, 700_000..700_060, |lab, program, oracle, _| {
+        let mut flags_at_polls = |is_bundled: bool| {
+            lab.engine.set_probes(Probes { exact_flags: true, ..Probes::default() });
+            lab.heads = is_bundled.then(Vec::new);
+            lab.start(program, false);
+            lab.engine.sample(if is_bundled { 30 } else { 0 });
+            let mut seen = Vec::new();
+            let outcome = lab.finish_with(|lab| {
+                seen.push((lab.machine.position(), lab.machine.registers().flags));
+                lab.machine.set_budget(1, 1000);
+                Flavour::Plain
+            });
+            lab.assert_ended_like(&outcome, oracle);
+            seen
+        };
+        assert_eq!(flags_at_polls(true), flags_at_polls(false));
+    });
 }

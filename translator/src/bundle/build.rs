@@ -3,6 +3,7 @@
 use super::format::{self, ENTRIES, Parts, Place};
 use super::layout::{self, Slot};
 use super::{COLD_START, Heads, Note, NoteKind};
+use crate::analysis::{ALL_FLAGS, begins_by_overwriting_flags};
 use crate::detours::Detours;
 use crate::emitter::{Emitter, Next};
 use crate::probes::Probes;
@@ -52,6 +53,8 @@ pub struct Recipe {
     /// Instructions that need others are left out.
     pub features: Features,
     pub host: Host,
+    /// As in [`Probes`].
+    pub exact_flags: bool,
 }
 
 impl Recipe {
@@ -60,7 +63,7 @@ impl Recipe {
         /// No operand can reach from here to an address that has a shorter form.
         const ANYWHERE: u64 = 1 << 46;
         let start = if Self::is_low(range.start) { range.start } else { ANYWHERE };
-        Self { range: Range::new(start, range.length), flavour, features, host }
+        Self { range: Range::new(start, range.length), flavour, features, host, exact_flags: false }
     }
 
     /// Programs that are not position-independent lie there, and have shorter translations.
@@ -82,7 +85,8 @@ impl Recipe {
         }
         let mut heads = Heads::new(self.range.start, &wanted);
 
-        let (probes, detours) = (Probes::default(), Detours::default());
+        let (probes, detours) =
+            (Probes { exact_flags: self.exact_flags, ..Probes::default() }, Detours::default());
         let policy = Policy {
             features: self.features,
             this_processor: false,
@@ -113,6 +117,9 @@ impl Recipe {
             });
         }
         heads.settle();
+        if self.exact_flags {
+            heads.facts.iter_mut().for_each(|facts| facts.flags = ALL_FLAGS);
+        }
 
         let mut draft = Draft::new(self.host);
         draft
@@ -231,8 +238,9 @@ impl Draft {
             while let Some(which) = wanted.next() {
                 entries[which] = Some(emitter.prologue(ENTRIES[which], !is_fallen_into));
                 let next = wanted.peek().map(|next| ENTRIES[*next]);
+                let may_pass = begins_by_overwriting_flags(&translator.block);
                 is_fallen_into =
-                    next.is_some_and(|it| emitter.pass_through(request.pc, it, &facts));
+                    next.is_some_and(|it| may_pass && emitter.pass_through(request.pc, it, &facts));
                 if !is_fallen_into {
                     emitter.reload(facts.scratch);
                     let hot = &mut emitter.out.hot;

@@ -14,7 +14,7 @@ use retake_trace_format::{Gpr, Range};
 /// The entries that a head may have besides its body, in the order of their code.
 pub const ENTRIES: [Entry; 2] = [Entry::Indirect, Entry::Ticking];
 
-const HEADER_WORDS: usize = 11;
+const HEADER_WORDS: usize = 12;
 const PLACE_SIZE: usize = 16;
 const SPAN_SIZE: usize = 9;
 /// A place that moves has its kind above this many bits of offset.
@@ -65,7 +65,7 @@ pub struct Parts<'a> {
 }
 
 pub fn encode(recipe: &Recipe, parts: &Parts) -> Vec<u8> {
-    let Recipe { range, flavour, features, host } = *recipe;
+    let Recipe { range, flavour, features, host, exact_flags } = *recipe;
     let sizes = [
         parts.places.len() * PLACE_SIZE,
         parts.spans.len() * SPAN_SIZE,
@@ -74,7 +74,7 @@ pub fn encode(recipe: &Recipe, parts: &Parts) -> Vec<u8> {
     ];
     let mut bytes = Vec::with_capacity(8 * HEADER_WORDS + sizes.iter().sum::<usize>());
     let about = [range.start, range.length, flavour as u64, features.0];
-    let host = [host.tables[0], host.tables[1], host.has_quick_loop.into()];
+    let host = [host.tables[0], host.tables[1], host.has_quick_loop.into(), exact_flags.into()];
     for word in about.into_iter().chain(host).chain(sizes.map(|size| size as u64)) {
         bytes.extend(word.to_le_bytes());
     }
@@ -121,11 +121,12 @@ impl<'a> Bundle<'a> {
             range: Range::new(word(0), word(1)),
             flavour: *Flavour::ALL.get(word(2) as usize)?,
             features: Features(word(3)),
+            exact_flags: word(7) != 0,
             host: Host { tables: [word(4), word(5)], has_quick_loop: word(6) != 0 },
         };
         let mut take = |index| rest.split_off(..word(index) as usize);
-        let index = Index { places: take(7)?.into(), spans: take(8)?.into() };
-        Some(Self { recipe, index, moves: take(9)?, code: take(10)? })
+        let index = Index { places: take(8)?.into(), spans: take(9)?.into() };
+        Some(Self { recipe, index, moves: take(10)?, code: take(11)? })
     }
 
     pub fn code_length(&self) -> usize {

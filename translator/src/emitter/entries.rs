@@ -5,7 +5,7 @@
 //! a jump to the real destination, placed where it does not run in passing.
 
 use super::Emitter;
-use crate::analysis::{Flags, OTHERS};
+use crate::analysis::{Flags, OTHERS, begins_by_overwriting_flags};
 use crate::assembler::{Condition, Short};
 use crate::bundle::Facts;
 use crate::context::{BRANCH_COUNTERS, Slot, counter_for};
@@ -30,7 +30,8 @@ impl Emitter<'_, '_> {
         if !entry.ticks() {
             return self.out.hot.here();
         }
-        let keeps_flags = head.map_or_else(|| self.flags_needed(0), |it| it.flags) & OTHERS != 0;
+        let keeps_flags = head.map_or_else(|| self.flags_needed(0), |it| it.flags) & OTHERS != 0
+            || (entry == Entry::Indirect && !begins_by_overwriting_flags(self.block));
         let chain = (entry == Entry::Indirect).then(|| self.chain_link());
         let hot = &mut self.out.hot;
         // Most of a stored bundle runs too seldom to be worth the room.

@@ -169,6 +169,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
                 self.ordinary(instruction, addend);
                 self.leave(kind, if kind == ExitKind::Paused { instruction.next_ip() } else { pc });
             }
+            Action::Leave(kind @ ExitKind::Syscall) => self.out.hot_exit(kind, pc),
             Action::Leave(kind) => self.leave(kind, pc),
             Action::Undefined => self.copy(pc, &[0x0f, 0x0b]),
         }

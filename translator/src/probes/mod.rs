@@ -50,10 +50,9 @@ impl Probes {
         self.code.is_empty() && self.memory.is_none() && self.sites_except.is_none()
     }
 
-    /// Whether code in `range` is translated as if there were none.
+    /// Whether code in `range` is translated with no probe in it.
     pub fn spare(&self, range: Range) -> bool {
-        !self.exact_flags
-            && self.memory.is_none()
+        self.memory.is_none()
             && self.sites_except.is_none()
             && !self.code.iter().any(|probe| probe.range.overlaps(range))
     }
