@@ -73,8 +73,12 @@ impl<'a> Connection<'a> {
         injection: Option<Injection>,
         purpose: Purpose,
     ) -> Result<Self, Error> {
-        let mut connection =
-            Self { trace, space, process, feed: Feed::new(trace.schedule(space)?)? };
+        let mut connection = Self {
+            trace,
+            space,
+            process,
+            feed: Feed::new(trace.schedule(space)?, purpose == Purpose::Debug)?,
+        };
         let setup = Setup {
             space,
             first_task: trace.space(space).expect("it has a schedule").first_task,

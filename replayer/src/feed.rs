@@ -4,20 +4,26 @@ use retake_replay_runtime::protocol::{MAX_BATCH, run_header};
 use retake_trace_format::{Schedule, TraceError};
 use std::sync::Arc;
 
-/// Large enough to hide a round trip, and small enough for a socket's buffer.
+/// Checkpoints keep their batches, and a short process should not wait for a long one.
 const BATCH: usize = 128 << 10;
-const _: () = assert!(BATCH + retake_trace_format::MAX_CHUNK + 8 <= MAX_BATCH);
+/// Otherwise batches grow to this, as the runtime stands idle for a round trip between them.
+const LONG_BATCH: usize = 896 << 10;
+const _: () = assert!(LONG_BATCH + retake_trace_format::MAX_CHUNK + 8 <= MAX_BATCH);
 
 #[derive(Clone)]
 pub struct Feed<'a> {
     schedule: Schedule<'a>,
     /// The batch before the one that was sent last, that one, and the next.
     batches: [Arc<Vec<u8>>; 3],
+    next_size: usize,
+    largest_size: usize,
 }
 
 impl<'a> Feed<'a> {
-    pub fn new(schedule: Schedule<'a>) -> Result<Self, TraceError> {
-        let mut feed = Self { schedule, batches: Default::default() };
+    pub fn new(schedule: Schedule<'a>, has_checkpoints: bool) -> Result<Self, TraceError> {
+        let largest_size = if has_checkpoints { BATCH } else { LONG_BATCH };
+        let mut feed =
+            Self { schedule, batches: Default::default(), next_size: BATCH, largest_size };
         feed.prepare()?;
         Ok(feed)
     }
@@ -35,12 +41,13 @@ impl<'a> Feed<'a> {
         }
         let next = Arc::make_mut(&mut self.batches[2]);
         next.clear();
-        while next.len() < BATCH
+        while next.len() < self.next_size
             && let Some((task, frames)) = self.schedule.next_run()?
         {
             next.extend(run_header(task, frames.len()));
             next.extend(frames);
         }
+        self.next_size = self.largest_size.min(2 * self.next_size);
         Ok(())
     }
 
