@@ -5,8 +5,8 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 
-/// A loop is repeated up to this many instructions, and at most so many times. Each round then
-/// ticks on another counter, and so need not wait for the store of the round before.
+/// A loop of one block is repeated up to this many instructions, and at most so many times. Each
+/// round then ticks on another counter, and so need not wait for the store of the round before.
 const UNROLLED_LENGTH: usize = 32;
 const MOST_ROUNDS: usize = 4;
 
@@ -51,35 +51,16 @@ pub fn order(heads: &Heads) -> Vec<Slot> {
             }
             (first, lowest) = (earlier, lowest.min(earlier));
         }
-        let (mut next, mut since_loop) = (Some(first), order.len());
+        let mut next = Some(first);
         while let Some(head) = next.filter(|head| !is_placed[*head]) {
             is_placed[head] = true;
-            order.push(Slot { head, round: 0 });
-            if unroll(heads, &mut order, since_loop) {
-                since_loop = order.len();
-            }
+            let is_loop = facts[head].next[0] == Some(head as u32);
+            let rounds =
+                if is_loop { UNROLLED_LENGTH / usize::from(facts[head].length) } else { 1 };
+            order.extend((0..rounds.clamp(1, MOST_ROUNDS)).map(|round| Slot { head, round }));
             let mut choices = facts[head].next.into_iter().flatten().map(|next| next as usize);
             next = choices.find(|next| !is_placed[*next] && is_free(head, *next));
         }
     }
     order
-}
-
-/// Repeats the end of `order`, from no earlier than `since`, if that is a short loop.
-fn unroll(heads: &Heads, order: &mut Vec<Slot>, since: usize) -> bool {
-    let (mut length, end) = (0, order.len());
-    let [Some(top), _] = heads.facts[order[end - 1].head].next else { return false };
-    for start in (since..end).rev() {
-        length += usize::from(heads.facts[order[start].head].length);
-        if 2 * length > UNROLLED_LENGTH {
-            break;
-        } else if order[start].head == top as usize {
-            for round in 1..MOST_ROUNDS.min(UNROLLED_LENGTH / length) {
-                order.extend_from_within(start..end);
-                order.iter_mut().rev().take(end - start).for_each(|slot| slot.round = round);
-            }
-            return true;
-        }
-    }
-    false
 }
