@@ -7,6 +7,7 @@ use retake_trace_format::cpu::Features;
 use retake_trace_format::{PAGE, Range, TraceWriter};
 use retake_translations::{Learner, Store, Subject};
 use std::collections::{BTreeMap, HashMap};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{Builder, Scope};
@@ -94,7 +95,9 @@ impl<'a> Librarian<'a> {
             let (mut seen, mut goes_on) = (0, true);
             while goes_on {
                 goes_on = receiver.recv_timeout(ROUND) == Err(RecvTimeoutError::Timeout);
-                self.learn(&mut seen, goes_on);
+                // The panic is printed, and the command's own status is kept.
+                goes_on &=
+                    catch_unwind(AssertUnwindSafe(|| self.learn(&mut seen, goes_on))).is_ok();
             }
         });
         lifeline
