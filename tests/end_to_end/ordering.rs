@@ -27,10 +27,13 @@ fn order(sandbox: &Sandbox) -> [u64; 2] {
 
 #[test]
 fn an_unlocked_counter_loses_updates_in_most_recordings() {
-    const INCREMENTS: u64 = 4 * 500_000;
+    // On a busy machine, threads that end within one time slice never meet, natively either.
+    const STEPS: u64 = 10_000_000;
+    const INCREMENTS: u64 = 4 * STEPS;
     let sandbox = Sandbox::new();
     let program = sandbox.build("racy_counter.c", Build::Pie);
-    let totals = [(); 11].map(|()| second_word(&record_in_parallel(&sandbox, &[&program])));
+    let totals = [(); 11]
+        .map(|()| second_word(&record_in_parallel(&sandbox, &[&program, &STEPS.to_string()])));
     let short = totals.iter().filter(|total| **total < INCREMENTS).count();
     assert!(short > totals.len() / 2, "{totals:?}");
 }
