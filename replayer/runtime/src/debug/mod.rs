@@ -207,7 +207,8 @@ impl Replay {
             Reason::Dying
         } else if is_new
             && (run.work_limit.is_some_and(|limit| place.work >= limit)
-                || cycles() >= self.session.deadline)
+                // Just past a heartbeat is a moment that no step would come back to.
+                || (here.events == 0 && cycles() >= self.session.deadline))
         {
             Reason::Paused
         } else {
