@@ -12,6 +12,9 @@ use core::ptr;
 
 /// A word that threads can sleep on. Every operation is sequentially consistent.
 pub trait Futex: Default + 'static {
+    /// After so many overtakings in a row, a sleeper is waited for.
+    const MOST_OVERTAKINGS: u32 = 64;
+
     fn load(&self) -> u32;
     fn swap(&self, value: u32) -> u32;
     /// Returns whether it held `current`.
@@ -36,9 +39,6 @@ const WAITING: u32 = 0;
 const GRANTED: u32 = 1;
 const ASLEEP: u32 = 2;
 const OFFERED: u32 = 3;
-
-/// After so many overtakings in a row, the sleeper is waited for.
-const MOST_OVERTAKINGS: u32 = 64;
 
 /// A task's place in the protocol. It starts out resting.
 #[derive(Default)]
@@ -241,7 +241,7 @@ impl<F: Futex> Turn<F> {
             if is_asleep {
                 next.claim.swap(OFFERED);
             }
-            let may_be_overtaken = is_asleep && queue.overtakings < MOST_OVERTAKINGS;
+            let may_be_overtaken = is_asleep && queue.overtakings < F::MOST_OVERTAKINGS;
             queue.overtakings = if may_be_overtaken { queue.overtakings } else { 0 };
             self.is_offered.swap(may_be_overtaken.into());
             is_asleep.then_some(next)

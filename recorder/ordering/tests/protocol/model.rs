@@ -163,13 +163,15 @@ impl Task {
 
     fn acquire(&mut self) {
         let world = self.world;
-        // A task that sleeps is in the queue, and from then on each other task goes at most once.
+        // A task that sleeps is in the queue, and from then on each other task goes at most once,
+        // apart from those that overtake it or a task ahead of it.
         let queued_at = Rc::new(Cell::new(None));
         let note = queued_at.clone();
         BEFORE_SLEEP.with(|it| it.set(Some(Box::new(move || note.set(Some(world.grants.get()))))));
         world.turn.take(&self.mailbox.seat, true);
         let overtaken = queued_at.get().map_or(0, |grants| world.grants.get() - grants);
-        assert!(overtaken < world.born.get(), "a request was starved");
+        let most = world.born.get() * (1 + Word::MOST_OVERTAKINGS);
+        assert!(overtaken < most, "a request was starved");
         self.begin_turn();
     }
 

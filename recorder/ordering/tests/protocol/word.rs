@@ -29,6 +29,9 @@ pub struct Word {
 }
 
 impl Futex for Word {
+    /// Short scripts must be able to reach it.
+    const MOST_OVERTAKINGS: u32 = 1;
+
     fn load(&self) -> u32 {
         switch();
         self.value.get()
