@@ -1,10 +1,12 @@
 """The modules of CPython's own test suite that lean on the operating system."""
 import re
 from collections.abc import Callable
+from contextlib import closing
 
 from ..case import Case
 from ..packages import Package
 from ..running import Run, require
+from ..terminal import Terminal
 
 PYTHON = "/usr/bin/python3"
 SUITE = Package("libpython3.11-testsuite", "/usr/lib/python3*/test/test_os.py")
@@ -19,6 +21,9 @@ MODULES = """
     socket socketserver ssl httpservers ftplib logging
 """.split()
 QUICK = {"mmap", "epoll"}
+# These skip themselves otherwise. Given the network, other modules would go beyond loopback.
+NEED_TERMINAL = {"ioctl"}
+NEED_LOOPBACK = {"socketserver"}
 # On a kernel without UDP-Lite these fail natively, with a number of errors that varies.
 IGNORED = "*UDPLITE*"
 
@@ -28,9 +33,17 @@ OUTCOME = re.compile(r"^(?:(?:FAIL|ERROR): .*|Ran \d+ tests?|(?:OK|FAILED)(?: \(
 
 def driver(module: str) -> Callable[[Run], str]:
     def drive(run: Run) -> str:
-        program = run.start([PYTHON, "-m", "test", "--verbose", "--ignore", IGNORED, f"test_{module}"])
-        status = program.wait()
-        outcome = OUTCOME.findall(program.output())
+        resources = ["--use", "network"] if module in NEED_LOOPBACK else []
+        command = [PYTHON, "-m", "test", "--verbose", *resources, "--ignore", IGNORED, f"test_{module}"]
+        if module in NEED_TERMINAL:
+            with closing(Terminal(run, command)) as terminal:
+                status = terminal.finish("")
+                output = terminal.screen.decode(errors="replace").replace("\r", "")
+        else:
+            program = run.start(command)
+            status = program.wait()
+            output = program.output()
+        outcome = OUTCOME.findall(output)
         require(outcome, f"it ran no test, and ended with {status}")
         return "\n".join([*outcome, f"status {status}"])
 
