@@ -68,14 +68,14 @@ impl Activation {
 
 impl Session<'_> {
     /// That of the selected thread's innermost frame.
-    pub(super) fn activation(&mut self) -> Result<Option<Activation>, Error> {
+    pub(crate) fn activation(&mut self) -> Result<Option<Activation>, Error> {
         let (task, program) = (self.stand.task, self.program()?);
         let frame = self.physical_frame(task, 0)?;
         Ok(frame.and_then(|frame| Activation::of(&program, task, &frame)))
     }
 
     /// The number of the physical frame of `activation`, if it is on its thread's stack.
-    pub(super) fn depth_of(&mut self, activation: &Activation) -> Result<Option<usize>, Error> {
+    pub(crate) fn depth_of(&mut self, activation: &Activation) -> Result<Option<usize>, Error> {
         if self.debugger.timeline.view().state(activation.task)?.is_none() {
             return Ok(None);
         }
@@ -92,7 +92,7 @@ impl Session<'_> {
     }
 
     /// The activation in whose part of the stack `address` lies.
-    pub(super) fn frame_holding(
+    pub(crate) fn frame_holding(
         &mut self,
         task: TaskId,
         address: u64,
@@ -113,7 +113,7 @@ impl Session<'_> {
 
     /// Breakpoints on all that the callers of a physical frame run. Forwards they catch its end,
     /// be that a return, an exception or a `longjmp`. Backwards they catch the call.
-    pub(super) fn outside(
+    pub(crate) fn outside(
         &mut self,
         task: TaskId,
         depth: usize,

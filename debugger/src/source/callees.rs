@@ -8,7 +8,7 @@ use retake_trace_format::Gpr;
 
 impl Session<'_> {
     /// The jumps by which `function` may make a tail call.
-    pub(super) fn exits(&mut self, function: &Function) -> Result<Vec<(Step, Target)>, Error> {
+    pub(crate) fn exits(&mut self, function: &Function) -> Result<Vec<(Step, Target)>, Error> {
         let (flow, program) = (function.flow(), self.program()?);
         let leaves = |(jump, target): &(Step, Target)| match *target {
             Target::Direct(address) => flow.at(address).is_none(),
@@ -23,7 +23,7 @@ impl Session<'_> {
     }
 
     /// The function to which a call leads, past any stub, if that does not depend on the moment.
-    pub(super) fn callee(&mut self, target: Target) -> Result<Option<u64>, Error> {
+    pub(crate) fn callee(&mut self, target: Target) -> Result<Option<u64>, Error> {
         let program = self.program()?;
         let is_stub = |address| program.function_at(address).is_some_and(|it| it.is_stub);
         let slot = match target {

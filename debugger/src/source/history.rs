@@ -34,13 +34,13 @@ fn breakpoints_hit(stop: &Stop) -> impl Iterator<Item = u32> {
 }
 
 impl Session<'_> {
-    pub(super) fn horizon(&self, ticks: u64) -> Horizon {
+    pub(crate) fn horizon(&self, ticks: u64) -> Horizon {
         Horizon(self.debugger.timeline.place().work.saturating_sub(ticks))
     }
 
     /// Goes back to the latest hit of any of `breakpoints`, and returns the ids that were hit.
     /// If there is none, nothing moves.
-    pub(super) fn go_back_to(
+    pub(crate) fn go_back_to(
         &mut self,
         breakpoints: Vec<Breakpoint>,
         horizon: Horizon,
@@ -49,7 +49,7 @@ impl Session<'_> {
         Ok(stop.iter().flat_map(breakpoints_hit).collect())
     }
 
-    pub(super) fn go_back_to_trap(
+    pub(crate) fn go_back_to_trap(
         &mut self,
         traps: Traps,
         horizon: Horizon,
@@ -60,7 +60,7 @@ impl Session<'_> {
     }
 
     /// Goes on to the next hit of any of `breakpoints`, or to the end, and returns the id of one.
-    pub(super) fn go_on_to(&mut self, breakpoints: Vec<Breakpoint>) -> Result<Option<u32>, Error> {
+    pub(crate) fn go_on_to(&mut self, breakpoints: Vec<Breakpoint>) -> Result<Option<u32>, Error> {
         self.debugger.timeline.set_traps(Traps { breakpoints, ..Traps::default() });
         let stop = self.debugger.go(Motion::Continue, Direction::Forward)?;
         Ok(breakpoints_hit(&self.arrive_unless_interrupted(stop)?).next())
@@ -72,7 +72,7 @@ impl Session<'_> {
     }
 
     /// One instruction of `task`, past any trap. False if there is none.
-    pub(super) fn step_quietly(
+    pub(crate) fn step_quietly(
         &mut self,
         task: TaskId,
         direction: Direction,
@@ -82,7 +82,7 @@ impl Session<'_> {
         Ok(self.arrive_unless_interrupted(stop)?.cause == StopCause::Arrived)
     }
 
-    pub(super) fn go_quietly_to(&mut self, place: Place) -> Result<(), Error> {
+    pub(crate) fn go_quietly_to(&mut self, place: Place) -> Result<(), Error> {
         let stop = self.debugger.timeline.go_to_place(place)?;
         self.arrive_unless_interrupted(stop).map(drop)
     }
@@ -110,7 +110,7 @@ impl Session<'_> {
 
     /// Goes back to the latest instruction in `ranges` that `activation` ran, but not past one at
     /// any of `barriers`.
-    pub(super) fn go_back_within(
+    pub(crate) fn go_back_within(
         &mut self,
         activation: &Activation,
         ranges: &[Range],
@@ -145,7 +145,7 @@ impl Session<'_> {
     }
 
     /// The addresses before which lies another call of the last of `scopes`, if that is inlined.
-    pub(super) fn start_of_inlined_call(
+    pub(crate) fn start_of_inlined_call(
         &mut self,
         activation: &Activation,
         scopes: &[Scope],
@@ -164,7 +164,7 @@ impl Session<'_> {
     }
 
     /// Goes back to the first instruction of `activation`.
-    pub(super) fn go_back_to_entry(
+    pub(crate) fn go_back_to_entry(
         &mut self,
         activation: &Activation,
         horizon: Horizon,

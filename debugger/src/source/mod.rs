@@ -3,14 +3,14 @@
 //! What the optimiser has thrown away is looked up in the execution's history, on excursions from
 //! which the session comes back unchanged.
 
-mod activation;
+pub(crate) mod activation;
 mod assignments;
 mod breakpoints;
 mod callees;
 mod calling;
 mod failures;
 mod finishing;
-mod history;
+pub(crate) mod history;
 mod inspection;
 mod joins;
 mod locations;
@@ -18,12 +18,12 @@ mod lost_lines;
 mod merged_tails;
 mod modules;
 mod motions;
-mod output;
+pub(crate) mod output;
 mod paths;
 mod present;
 mod ranking;
 mod running;
-mod stack;
+pub(crate) mod stack;
 mod stepping;
 mod stepping_back;
 mod tail_calls;
@@ -104,7 +104,7 @@ pub struct Session<'a> {
     /// The signals that stop a motion. Signal `n` is bit `n - 1`.
     pub signals: u64,
     /// How many ticks back to look for what the user has not asked for by name.
-    search_limit: u64,
+    pub(crate) search_limit: u64,
     modules: modules::Modules,
     points: breakpoints::Points,
     stand: Stand,
@@ -131,7 +131,7 @@ const ROUTINE_SIGNALS: [i32; 9] = [
     33,
 ];
 
-fn failed<T>(problem: impl Into<String>) -> Result<T, Error> {
+pub(crate) fn failed<T>(problem: impl Into<String>) -> Result<T, Error> {
     Err(Error::Failed(problem.into()))
 }
 
@@ -247,13 +247,13 @@ impl<'a> Session<'a> {
     }
 
     /// To be called after every motion of the timeline.
-    fn arrive(&mut self, stop: &Stop) {
+    pub(crate) fn arrive(&mut self, stop: &Stop) {
         self.present = Default::default();
         self.stand = Stand::in_task(stop.task);
     }
 
     /// Lets `explore` move about in silence, with none of the user's breakpoints, and comes back.
-    fn excursion<T>(
+    pub(crate) fn excursion<T>(
         &mut self,
         explore: impl FnOnce(&mut Self) -> Result<T, Error>,
     ) -> Result<T, Error> {
@@ -273,7 +273,7 @@ impl<'a> Session<'a> {
     }
 
     /// An excursion to any process, in one of its address spaces. It starts anywhere in there.
-    fn visit<T>(
+    pub(crate) fn visit<T>(
         &mut self,
         process: &'a Process,
         space: SpaceId,

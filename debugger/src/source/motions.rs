@@ -114,7 +114,7 @@ impl<'a> Session<'a> {
     }
 
     /// In any process of the trace.
-    pub(super) fn jump(&mut self, goal: Start) -> Result<Stop, Error> {
+    pub(crate) fn jump(&mut self, goal: Start) -> Result<Stop, Error> {
         let stop = match goal {
             Start::Beginning => self.debugger.restart()?,
             Start::End => self.debugger.timeline.go_to_end()?,

@@ -209,7 +209,7 @@ impl Session<'_> {
     }
 
     /// Goes back to the call by which the thread left the user's own code, and selects that frame.
-    pub(super) fn go_back_to_own_call(&mut self) -> Result<(), Error> {
+    pub(crate) fn go_back_to_own_call(&mut self) -> Result<(), Error> {
         let task = self.stand.task;
         let number = self.own_frame(task)?;
         let own = self.select_frame(number)?;

@@ -54,7 +54,7 @@ impl Memory for Pages<'_, '_> {
 }
 
 impl<'a> Session<'a> {
-    pub(super) fn memory(&mut self) -> Pages<'_, 'a> {
+    pub(crate) fn memory(&mut self) -> Pages<'_, 'a> {
         Pages { debugger: &mut self.debugger, pages: &mut self.present.pages }
     }
 
@@ -66,11 +66,11 @@ impl<'a> Session<'a> {
         bytes
     }
 
-    pub(super) fn read_word(&mut self, address: u64) -> Option<u64> {
+    pub(crate) fn read_word(&mut self, address: u64) -> Option<u64> {
         self.read(address, 8).try_into().ok().map(u64::from_le_bytes)
     }
 
-    pub(super) fn is_writable(&mut self, address: u64) -> Result<bool, Error> {
+    pub(crate) fn is_writable(&mut self, address: u64) -> Result<bool, Error> {
         let regions = self.debugger.timeline.view().regions()?;
         Ok(regions.iter().any(|it| it.range.contains(address) && it.protection.writable()))
     }

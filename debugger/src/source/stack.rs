@@ -39,9 +39,9 @@ pub struct StackFrame {
     /// Tail calls may have come between this frame and its caller, which were not looked for.
     pub may_lack_callers: bool,
     /// The number of the physical frame that it is in, or that has taken its place.
-    pub(super) depth: usize,
+    pub(crate) depth: usize,
     /// The jump by which it has left the stack, if it made a tail call.
-    pub(super) departure: Option<Place>,
+    pub(crate) departure: Option<Place>,
 }
 
 impl StackFrame {
@@ -81,7 +81,7 @@ impl StackFrame {
             == (other.task, other.registers.cfa, &other.name, &other.scopes)
     }
 
-    pub(super) fn activation(&self, program: &Program) -> Option<Activation> {
+    pub(crate) fn activation(&self, program: &Program) -> Option<Activation> {
         Activation::of(program, self.task, &self.registers)
     }
 
@@ -93,7 +93,7 @@ impl StackFrame {
 }
 
 /// Rust's `main` has its crate's name before it, and is called by one that the compiler makes.
-pub(super) fn is_marked_main(scope: &Scope) -> bool {
+pub(crate) fn is_marked_main(scope: &Scope) -> bool {
     scope.die().flag(gimli::DW_AT_main_subprogram)
 }
 
@@ -109,7 +109,7 @@ pub struct Stack {
 }
 
 /// The line at which the function with `depth` scopes stands.
-pub(super) fn line_at_depth(
+pub(crate) fn line_at_depth(
     scopes: &[Scope],
     innermost: Option<&Line>,
     depth: usize,
@@ -123,7 +123,7 @@ impl Session<'_> {
         self.present.stacks.entry(task).or_default()
     }
 
-    pub(super) fn physical_frame(
+    pub(crate) fn physical_frame(
         &mut self,
         task: TaskId,
         depth: usize,
@@ -145,7 +145,7 @@ impl Session<'_> {
         Ok(self.stack(task).physical.get(depth).cloned())
     }
 
-    pub(super) fn innermost_frame(&mut self, task: TaskId) -> Result<Frame, Error> {
+    pub(crate) fn innermost_frame(&mut self, task: TaskId) -> Result<Frame, Error> {
         let (program, state) = (self.program()?, self.debugger.state(task)?);
         Ok(program.innermost_frame(
             &state.registers,
@@ -188,7 +188,7 @@ impl Session<'_> {
     }
 
     /// One physical frame and the functions that are inlined there, innermost first.
-    pub(super) fn frames_within(
+    pub(crate) fn frames_within(
         &mut self,
         task: TaskId,
         mut registers: Frame,
@@ -225,7 +225,7 @@ impl Session<'_> {
     }
 
     /// A physical frame to evaluate in, made without a look at the history.
-    pub(super) fn bare_frame(
+    pub(crate) fn bare_frame(
         &mut self,
         task: TaskId,
         depth: usize,
@@ -237,7 +237,7 @@ impl Session<'_> {
     }
 
     /// The same, for the innermost frame of a thread that stands at `site`.
-    pub(super) fn frame_at_site(&mut self, site: &Site) -> Result<StackFrame, Error> {
+    pub(crate) fn frame_at_site(&mut self, site: &Site) -> Result<StackFrame, Error> {
         let mut registers = self.innermost_frame(self.stand.task)?;
         registers.view = site.statement.as_ref().map(|it| it.view);
         let scopes = match &site.statement {
@@ -268,17 +268,17 @@ impl Session<'_> {
         }
     }
 
-    pub(super) fn has_source(&self, line: &Line) -> bool {
+    pub(crate) fn has_source(&self, line: &Line) -> bool {
         line.number != 0 && self.sources.text(&line.file).is_ok()
     }
 
-    pub(super) fn is_own_source(&self, line: &Line) -> bool {
+    pub(crate) fn is_own_source(&self, line: &Line) -> bool {
         !is_of_system(line) && self.has_source(line)
     }
 
     /// Innermost first, up to the first that is not the system's, which is marked. It leaves out
     /// tail calls, and so needs no look at the history.
-    pub(super) fn functions_on_stack(
+    pub(crate) fn functions_on_stack(
         &mut self,
         task: TaskId,
     ) -> Result<Vec<(Option<String>, bool)>, Error> {
