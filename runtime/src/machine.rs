@@ -180,7 +180,11 @@ impl Machine {
         have_run_out
     }
 
-    /// About how long the task has run since this was last asked, in ticks.
+    /// About how long the task has run since it last left at a poll, in ticks.
+    pub fn ticks_run(&self) -> u64 {
+        self.ticks_run
+    }
+
     pub(crate) fn take_ticks_run(&mut self) -> u64 {
         core::mem::take(&mut self.ticks_run)
     }

@@ -97,7 +97,12 @@ impl Runner {
                 machine.registers_mut().pc = exit.pc;
             }
             if exit.kind == kind && exit.site != 0 && goes_on(machine) {
-                self.address = exit.site;
+                self.address = match kind {
+                    // SAFETY: the cache is not emptied.
+                    ExitKind::Poll => unsafe { self.cache.hotter(exit.site, exit.pc) },
+                    _ => None,
+                }
+                .unwrap_or(exit.site);
                 continue;
             }
             machine.is_repeating = exit.kind == ExitKind::Repeating;

@@ -48,6 +48,10 @@ impl Sampler {
     pub fn is_on(&self) -> bool {
         self.left != 0
     }
+
+    fn ticks_until_burst(&self) -> u64 {
+        (if self.later_bursts == 0 { self.wait } else { BURST_GAP }).saturating_sub(self.waited)
+    }
 }
 
 impl Engine {
@@ -56,13 +60,18 @@ impl Engine {
         (self.sampler.left, self.sampler.later_bursts) = (blocks, 0);
     }
 
+    /// A task that goes straight on at polls should leave at one once its
+    /// [`ticks_run`](crate::Machine::ticks_run) reach this, or its hot code is never found.
+    pub fn ticks_until_sample(&self) -> u64 {
+        self.sampler.ticks_until_burst()
+    }
+
     /// At a poll, with the ticks that its task has run since its last.
     #[inline]
     pub(crate) fn pass_time(&mut self, ticks: u64) {
         let sampler = &mut self.sampler;
         sampler.waited = sampler.waited.saturating_add(ticks);
-        let wait = if sampler.later_bursts == 0 { sampler.wait } else { BURST_GAP };
-        if sampler.waited >= wait && !sampler.is_on() {
+        if sampler.ticks_until_burst() == 0 && !sampler.is_on() {
             sampler.waited = 0;
             // Watchpoints, and the survey of a hunt, put probes in all code.
             if self.probes.spare(Default::default()) {

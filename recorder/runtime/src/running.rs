@@ -125,6 +125,7 @@ impl Task {
         let is_chaotic = self.is_chaotic();
         let next_review =
             if is_chaotic { clock::monotonic() + CHAOTIC_REVIEW } else { self.next_review() };
+        let next_sample = self.space().engine.ticks_until_sample();
         let keeps_turn_until = self.stay_in_convoy();
         let next_review = next_review.min(keeps_turn_until.unwrap_or(u64::MAX));
         if keeps_turn_until.is_none() {
@@ -147,7 +148,8 @@ impl Task {
                 false if is_urgent || polls % POLLS_PER_LOOK == 0 => next_review,
                 false => u64::MAX,
             };
-            let is_due = deadline != u64::MAX && clock::monotonic() >= deadline;
+            let is_due = machine.ticks_run() >= next_sample
+                || (deadline != u64::MAX && clock::monotonic() >= deadline);
             !(is_due || mailbox.has_signal() || shared().beat.load(Relaxed) != beat)
         };
         let departure = loop {

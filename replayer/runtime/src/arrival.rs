@@ -10,8 +10,10 @@ use retake_trace_format::record::Call;
 use retake_trace_format::{Gpr, Position};
 
 /// A replay that has missed its position goes on for at most this many ticks on each counter.
-/// The engine also needs polls now and then, to find the code that is hot.
-const LEASH: u64 = 1 << 15;
+/// The engine also needs polls, to find the code that is hot and to lead the guest back to it.
+const LEASH: u64 = 1 << 12;
+/// The same for iterations of `rep` instructions.
+const REP_LEASH: u64 = 1 << 17;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Approach {
@@ -101,7 +103,7 @@ impl Replay {
     fn aim(&mut self, now: Position, target: Position, approach: Approach) -> Flavour {
         if approach == Approach::UntilItLeaves {
             if core::mem::take(&mut self.is_braking) {
-                self.machine.set_budget(LEASH, LEASH);
+                self.machine.set_budget(LEASH, REP_LEASH);
             }
             return Flavour::Plain;
         }

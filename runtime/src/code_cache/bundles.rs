@@ -4,6 +4,7 @@
 //! one. Its branches cannot be unlinked, so it is dropped as a whole.
 
 use super::{BlockId, CodeCache, MAX_BUNDLES, Placed};
+use core::sync::atomic::Ordering;
 use retake_trace_format::Range;
 use retake_translator::bundle::{Bundle, Index};
 use retake_translator::{Entry, Flavour};
@@ -41,6 +42,7 @@ impl CodeCache {
             host,
             flavour,
             is_hot,
+            is_dropped: false.into(),
             index: keep(bundle.index.clone()),
         });
         self.published.bundles.update(&self.bundles);
@@ -65,8 +67,9 @@ impl CodeCache {
 
     pub(super) fn drop_bundles(&mut self, is_doomed: impl Fn(&Placed) -> bool) {
         while let Some(at) = self.live_bundles.iter().position(|it| is_doomed(&self.bundles[*it])) {
-            let Placed { guest, host, flavour, ref index, .. } =
+            let Placed { guest, host, flavour, ref index, ref is_dropped, .. } =
                 self.bundles[self.live_bundles.remove(at)];
+            is_dropped.store(true, Ordering::Relaxed);
             let table = flavour.table().expect("only flavours with a table are bundled");
             for (offset, entry) in index.indirect_entries() {
                 self.unchain(table, guest.start + u64::from(offset), host.start + u64::from(entry));

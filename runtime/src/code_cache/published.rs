@@ -1,10 +1,13 @@
 //! What a running thread may read while another adds to the cache.
 
 use alloc::vec::Vec;
-use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use retake_trace_format::Range;
 use retake_translator::bundle::Index;
-use retake_translator::{Flavour, Span};
+use retake_translator::{Entry, Flavour, Span};
+
+/// A poll looks at no more than this many of the latest bundles.
+const RECENT: usize = 64;
 
 /// A bundle whose code is in the cache.
 pub struct Placed {
@@ -13,6 +16,7 @@ pub struct Placed {
     pub flavour: Flavour,
     /// It was laid out from samples, and is preferred to a stored one.
     pub is_hot: bool,
+    pub is_dropped: AtomicBool,
     pub index: Index<'static>,
 }
 
@@ -57,6 +61,23 @@ impl Published {
     #[inline]
     pub fn generation(&self) -> u64 {
         self.generation.load(Ordering::Relaxed)
+    }
+
+    /// Where a hot bundle has the block at `pc`, if the host address `site` is in a stored one.
+    /// Those branch only within themselves, so a thread that strays into one would stay there.
+    ///
+    /// # Safety
+    /// The cache is not being emptied.
+    #[inline]
+    pub unsafe fn hotter(&self, site: u64, pc: u64) -> Option<u64> {
+        // SAFETY: the caller answers for it.
+        let recent = || unsafe { self.bundles.items() }.iter().rev().take(RECENT);
+        let stored = recent().find(|it| it.host.contains(site)).filter(|it| !it.is_hot)?;
+        let hot = recent().find(|it| {
+            (it.is_hot && it.guest == stored.guest && it.flavour == stored.flavour)
+                && !it.is_dropped.load(Ordering::Relaxed)
+        })?;
+        Some(hot.host.start + hot.index.find((pc - hot.guest.start) as u32, Entry::Plain)?.body)
     }
 
     /// The span that holds a host address, and how far into it that lies.
