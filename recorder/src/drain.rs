@@ -3,7 +3,7 @@
 use crate::segment::{Segment, SlotIndex, futex_wait, futex_wake};
 use retake_record_runtime::protocol::RING_SIZE;
 use retake_trace_format::index::Entry;
-use retake_trace_format::record::Record;
+use retake_trace_format::record::{Record, split_frame};
 use retake_trace_format::{SpaceId, TaskId, TraceWriter};
 use std::collections::BTreeMap;
 use std::io;
@@ -17,6 +17,11 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(40);
 /// Between flushes, a ring is drained only if it holds this much.
 const WORTH_A_CHUNK: u64 = RING_SIZE as u64 / 8;
 const CACHE_LINE: usize = 64;
+/// Among threads that run in parallel, compression gives way after about this many bytes, which take
+/// it 0.1 ms. The thread that it has displaced may have the turn, and then all the others wait too.
+const PIECE: usize = 30_000;
+/// It does so for no longer than this in one round, as on a busy machine each time can take long.
+const COURTESY: Duration = Duration::from_millis(8);
 
 enum Order {
     Attach(SlotIndex, Tap),
@@ -52,8 +57,8 @@ impl<'scope> Drain<'scope> {
     ) -> io::Result<Self> {
         let (orders, inbox) = mpsc::channel();
         let (outbox, returned) = mpsc::channel();
-        let mut worker =
-            Worker { segment, writer, inbox, outbox, taps: BTreeMap::new(), frames: Vec::new() };
+        let (taps, frames, gives_way_until) = Default::default();
+        let mut worker = Worker { segment, writer, inbox, outbox, taps, frames, gives_way_until };
         let thread = std::thread::Builder::new().spawn_scoped(scope, move || worker.run())?;
         Ok(Self {
             segment,
@@ -123,6 +128,16 @@ struct Worker<'a> {
     /// By slot.
     taps: BTreeMap<usize, Tap>,
     frames: Vec<u8>,
+    gives_way_until: Option<Instant>,
+}
+
+/// The length of the first frames that make up a [`PIECE`].
+fn piece_of(frames: &[u8]) -> usize {
+    let mut rest = frames;
+    while frames.len() - rest.len() < PIECE && !rest.is_empty() {
+        rest = split_frame(rest).map_or(&[], |(_, rest)| rest);
+    }
+    frames.len() - rest.len()
 }
 
 impl Worker<'_> {
@@ -158,6 +173,8 @@ impl Worker<'_> {
                     Order::Finish => (flushes, finishes) = (true, true),
                 }
             }
+            let is_parallel = shared.conflicts.0.load(Ordering::Relaxed) != conflicts;
+            self.gives_way_until = (is_parallel && !finishes).then(|| Instant::now() + COURTESY);
             for slot in self.taps.keys().copied().collect::<Vec<_>>() {
                 self.drain(SlotIndex(slot), flushes)?;
             }
@@ -215,10 +232,17 @@ impl Worker<'_> {
                 .expect("the record is short");
             self.frames.extend_from_slice(&frame[..length]);
         }
-        if self.frames.is_empty() {
-            Ok(())
-        } else {
-            self.writer.append_chunk(tap.space, tap.task, &self.frames)
+        let mut rest = &self.frames[..];
+        while !rest.is_empty() {
+            let gives_way = self.gives_way_until.is_some_and(|end| Instant::now() < end)
+                && !slot.wants_room.load(Ordering::Relaxed);
+            if gives_way && rest.len() > PIECE {
+                std::thread::yield_now();
+            }
+            let piece;
+            (piece, rest) = rest.split_at(if gives_way { piece_of(rest) } else { rest.len() });
+            self.writer.append_chunk(tap.space, tap.task, piece)?;
         }
+        Ok(())
     }
 }
