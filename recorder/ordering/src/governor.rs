@@ -7,16 +7,22 @@
 const MILLISECOND: u64 = 1_000_000;
 /// How long one measurement takes.
 const PERIOD: u64 = 4 * MILLISECOND;
+/// A trial that is close goes on for up to this many periods, since one alone is noisy.
+const LONGEST_TRIAL: u64 = 4;
 /// The wait before the next trial starts here, and grows each time that a trial changes nothing.
-const FIRST_WAIT: u64 = 40 * MILLISECOND;
+const FIRST_WAIT: u64 = 30 * MILLISECOND;
 const LONGEST_WAIT: u64 = 2000 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     Settled,
-    /// The other mode has just begun, and is still translating and missing. With the rate to beat.
-    WarmingUp(u64),
-    OnTrial(u64),
+    /// The other mode has just begun, and is still translating and missing.
+    WarmingUp,
+    /// With the sum of its rates so far.
+    OnTrial {
+        periods: u64,
+        total: u64,
+    },
 }
 
 #[derive(Debug)]
@@ -27,6 +33,8 @@ pub struct Governor {
     since: (u64, u64),
     /// For how much of it a thread ran while another wanted to.
     contested: u64,
+    /// Of the settled mode, averaged over its last few periods.
+    rate: u64,
     next_trial: u64,
     wait: u64,
 }
@@ -38,6 +46,7 @@ impl Default for Governor {
             phase: Phase::Settled,
             since: (0, 0),
             contested: 0,
+            rate: 0,
             next_trial: 0,
             wait: FIRST_WAIT,
         }
@@ -64,26 +73,49 @@ impl Governor {
         let rate = ticks.saturating_sub(ticks_before).saturating_mul(MILLISECOND) / elapsed;
         let is_crowded = core::mem::take(&mut self.contested) > elapsed / 2;
         match self.phase {
-            Phase::Settled if now >= self.next_trial && (self.is_parallel || is_crowded) => {
-                self.is_parallel ^= true;
-                self.phase = Phase::WarmingUp(rate);
+            Phase::Settled => {
+                let is_first = self.rate == 0 || !(self.is_parallel || is_crowded);
+                self.rate = if is_first { rate } else { self.rate - self.rate / 4 + rate / 4 };
+                if now >= self.next_trial && (self.is_parallel || is_crowded) {
+                    (self.is_parallel, self.phase) = (!self.is_parallel, Phase::WarmingUp);
+                }
             }
-            Phase::Settled => {}
-            Phase::WarmingUp(before) => self.phase = Phase::OnTrial(before),
-            Phase::OnTrial(before) => {
-                let (serial, parallel) =
-                    if self.is_parallel { (before, rate) } else { (rate, before) };
-                // Serial recording wins a tie, and any period in which threads did not compete.
-                let winner = parallel > serial + serial / 8 && (self.is_parallel || is_crowded);
-                self.wait = if winner == self.is_parallel {
-                    FIRST_WAIT
+            Phase::WarmingUp => self.phase = Phase::OnTrial { periods: 0, total: 0 },
+            Phase::OnTrial { periods, total } => {
+                let (periods, total) = (periods + 1, total.saturating_add(rate));
+                let tried = total / periods;
+                if self.is_close(tried)
+                    && periods < LONGEST_TRIAL
+                    && (self.is_parallel || is_crowded)
+                {
+                    self.phase = Phase::OnTrial { periods, total };
                 } else {
-                    LONGEST_WAIT.min(self.wait * 3)
-                };
-                (self.is_parallel, self.phase, self.next_trial) =
-                    (winner, Phase::Settled, now + self.wait);
+                    self.settle(now, tried, is_crowded);
+                }
             }
         }
+    }
+
+    fn is_close(&self, tried: u64) -> bool {
+        tried.abs_diff(self.rate) < tried.max(self.rate) / 3
+    }
+
+    fn settle(&mut self, now: u64, tried: u64, is_crowded: bool) {
+        let (serial, parallel) =
+            if self.is_parallel { (self.rate, tried) } else { (tried, self.rate) };
+        // The settled mode wins a tie, and serial recording wins if threads did not compete.
+        let winner = match self.is_parallel {
+            true => parallel > serial + serial / 16,
+            false => is_crowded && serial <= parallel + parallel / 16,
+        };
+        if winner == self.is_parallel {
+            (self.rate, self.wait) = (tried, FIRST_WAIT);
+        } else {
+            // A close trial has cost little, and may have been wrong.
+            let wait = if self.is_close(tried) { self.wait + self.wait / 2 } else { self.wait * 4 };
+            self.wait = wait.min(LONGEST_WAIT);
+        }
+        (self.is_parallel, self.phase, self.next_trial) = (winner, Phase::Settled, now + self.wait);
     }
 }
 
@@ -108,6 +140,18 @@ mod tests {
             was_parallel
         });
         in_parallel.count() as u64 * 100 / periods
+    }
+
+    #[test]
+    fn one_slow_period_does_not_lose_a_close_trial() {
+        let governor = &mut Governor::default();
+        let mut ticks = 0;
+        for rate in [100, 50, 85, 130, 130, 130] {
+            ticks += rate * 1000;
+            governor.note_contest(PERIOD);
+            governor.review(governor.next_review(), ticks);
+        }
+        assert_eq!((governor.phase, governor.is_parallel()), (Phase::Settled, true));
     }
 
     #[test]
