@@ -130,6 +130,11 @@ impl Process {
         postcard::from_bytes(&self.report).map_err(|_| io::ErrorKind::InvalidData.into())
     }
 
+    /// What follows a [`Report::Observed`].
+    pub fn receive_words(&mut self, words: &mut [u64]) -> io::Result<()> {
+        self.socket.read_exact(bytemuck::cast_slice_mut(words))
+    }
+
     /// Sends a message: its length, then its bytes.
     pub fn send(&mut self, message: &[u8]) -> io::Result<()> {
         let length = (message.len() as u32).to_le_bytes();

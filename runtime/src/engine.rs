@@ -4,6 +4,7 @@ use crate::code_cache::{self, BlockId, CodeCache};
 use crate::machine::Machine;
 use crate::memory;
 use crate::modules::{Library, Module};
+use crate::observed::ObservedCode;
 use crate::regions::{FileView, Region, Regions};
 use crate::runner::{Departure, Runner};
 use crate::sampling::Sampler;
@@ -30,7 +31,7 @@ pub enum Stop {
     /// Just after a `pause`.
     Paused,
     Arrived,
-    /// Checked code lacks a permission.
+    /// Checked code lacks a permission, or observed code has come to an irregular instruction.
     Miss,
     /// A probe fired.
     Probe,
@@ -56,6 +57,7 @@ pub struct Engine {
     pub(crate) modules: BTreeMap<u64, Module>,
     pub(crate) sampler: Sampler,
     pub(crate) library: Option<Library>,
+    pub(crate) observed_code: Vec<ObservedCode>,
 }
 
 impl Engine {
@@ -76,6 +78,7 @@ impl Engine {
             modules: Default::default(),
             sampler: Sampler::default(),
             library: None,
+            observed_code: Vec::new(),
         }
     }
 
@@ -402,7 +405,12 @@ impl Engine {
             probes: &self.probes,
             detours: &self.detours,
         };
-        self.cache.translate(&request).map_err(|_| Unfetchable { address: pc + length as u64 })
+        let unfetchable = |_| Unfetchable { address: pc + length as u64 };
+        let block = self.cache.translate(&request).map_err(unfetchable)?;
+        if !flavour.is_single() {
+            self.number_block(pc, &code[..length]);
+        }
+        Ok(block)
     }
 
     /// How far a block at `pc` can reach, and whether those bytes can change at any time.

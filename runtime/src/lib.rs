@@ -19,6 +19,7 @@ mod machine;
 pub mod memory;
 mod memory_digest;
 mod modules;
+mod observed;
 pub mod regions;
 mod resumptions;
 mod runner;
@@ -31,8 +32,10 @@ pub use engine::{Engine, Stop, Unfetchable};
 pub use machine::Machine;
 pub use memory_digest::Coverage;
 pub use modules::{Library, Shelf};
+pub use observed::ObservedCode;
 pub use resumptions::Resumptions;
 pub use retake_translator::{
-    Flavour, Host, MAX_GUEST_BYTES, Policy, access, bundle, context, detours, probes, special,
+    Flavour, Host, MAX_GUEST_BYTES, Policy, access, bundle, context, detours, observing, probes,
+    special,
 };
 pub use runner::{Departure, Runner};

@@ -166,6 +166,15 @@ impl Machine {
         core::mem::replace(&mut self.context.accesses_left, accesses.unwrap_or(NO_COUNTDOWN)) == 0
     }
 
+    /// Where observed code writes its next run.
+    pub fn cursor(&self) -> u64 {
+        self.context.cursor
+    }
+
+    pub fn set_cursor(&mut self, cursor: u64) {
+        self.context.cursor = cursor;
+    }
+
     /// What the redirected flavour adds to an address.
     pub fn redirect(&mut self, distance: u64) {
         self.context.redirection = distance;

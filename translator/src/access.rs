@@ -109,6 +109,15 @@ pub(crate) fn writes(memory: &UsedMemory) -> bool {
     !matches!(memory.access(), OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess)
 }
 
+/// Or it may leave some of the bytes as they are.
+pub(crate) fn reads(instruction: &Instruction, memory: &UsedMemory) -> bool {
+    let is_whole_write =
+        memory.access() == OpAccess::Write || (is_repeated(instruction) && writes(memory));
+    !is_whole_write
+        || instruction.op_mask() != Register::None
+        || is_masked_store(instruction.mnemonic())
+}
+
 /// `bt` and its kin with the bit's number in a register, which reaches beyond the operand.
 fn has_bit_offset(instruction: &Instruction) -> bool {
     matches!(instruction.mnemonic(), Mnemonic::Bt | Mnemonic::Bts | Mnemonic::Btr | Mnemonic::Btc)
@@ -183,13 +192,9 @@ impl Accesses {
                     }
                     None => Range::new(start, if size == 0 { UNKNOWN_SIZE } else { size }),
                 };
-                let is_whole_write = memory.access() == OpAccess::Write
-                    || (self.repeats.is_some() && writes(memory));
-                let is_masked = instruction.op_mask() != Register::None
-                    || is_masked_store(instruction.mnemonic());
                 self.list.push(Access {
                     range,
-                    reads: !is_whole_write || is_masked,
+                    reads: reads(&instruction, memory),
                     writes: writes(memory),
                     route: route(&instruction, memory),
                 });

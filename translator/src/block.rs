@@ -8,6 +8,7 @@ use crate::emitter::Emitter;
 use crate::special::{self, Intervention};
 use crate::{
     Block, ExitKind, Flavour, MAX_GUEST_BYTES, Output, Request, Truncated, analysis, features,
+    observing,
 };
 use alloc::vec::Vec;
 use iced_x86::{
@@ -34,6 +35,14 @@ pub(crate) struct Decoded {
     pub plan: Plan,
     /// The end of the guest bytes that the lists depend on.
     pub end: u64,
+}
+
+impl Decoded {
+    /// The instructions that generated code carries out by itself, and so tells of if it is observed.
+    pub fn observed(&self) -> &[Instruction] {
+        let runs = |action: &&Action| matches!(action, Action::Run | Action::Branch);
+        &self.instructions[..self.actions.iter().take_while(runs).count()]
+    }
 }
 
 pub struct Translator {
@@ -63,6 +72,11 @@ impl Translator {
         Ok(Block { entry, body, guest_length: guest_length as u32 })
     }
 
+    /// How many instructions the runs of the latest block have, if it is observed.
+    pub fn observed_instructions(&self) -> usize {
+        self.block.observed().len()
+    }
+
     /// In a bundle, the block also ends at the next of its `heads`, and before an instruction that
     /// does not belong there. It may then be empty.
     pub(crate) fn decode(
@@ -75,7 +89,7 @@ impl Translator {
         block.actions.clear();
         block.plan.clear();
         block.end = request.pc;
-        let flavour = request.flavour;
+        let (flavour, observation) = (request.flavour, request.observation());
         let code = &request.code[..request.code.len().min(MAX_GUEST_BYTES)];
         let mut decoder = Decoder::with_ip(64, code, request.pc, DecoderOptions::NONE);
         let mut instruction = Instruction::default();
@@ -103,6 +117,12 @@ impl Translator {
             {
                 action = Action::Leave(ExitKind::Miss);
             }
+            if observation.is_some()
+                && matches!(action, Action::Run | Action::Branch)
+                && observing::is_irregular(info, &instruction)
+            {
+                action = Action::Leave(ExitKind::Miss);
+            }
             block.instructions.push(instruction);
             block.actions.push(action);
             block.end = instruction.next_ip();
@@ -111,6 +131,7 @@ impl Translator {
                 Action::Branch => {
                     instruction.flow_control() == FlowControl::ConditionalBranch
                         && flavour == flavour.unsampled()
+                        && observation.is_none()
                         && !heads.is_some_and(|heads| heads.is_weighted)
                 }
                 // Any byte that an instruction could reach may make it a valid one.
@@ -120,7 +141,10 @@ impl Translator {
                 }
                 Action::Undefined | Action::RunAndLeave(_) | Action::Leave(_) => false,
             };
-            if !goes_on || heads.is_some_and(|heads| heads.contains(block.end)) {
+            if !goes_on
+                || heads.is_some_and(|heads| heads.contains(block.end))
+                || observation.is_some_and(|it| it.taps.contains(&block.end))
+            {
                 break;
             }
         }

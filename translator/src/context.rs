@@ -82,6 +82,8 @@ pub struct Context {
     pub updated: u64,
     /// Where a detour takes 16 bytes apart.
     pub pair: u128,
+    /// Where observed code writes its next run.
+    pub cursor: u64,
 }
 
 /// The counter that branches to `pc` draw on.
@@ -102,6 +104,7 @@ impl Slot {
     pub const REDIRECTION: Self = Self(offset_of!(Context, redirection) as u32);
     pub const UPDATED: Self = Self(offset_of!(Context, updated) as u32);
     pub const PAIR: Self = Self(offset_of!(Context, pair) as u32);
+    pub const CURSOR: Self = Self(offset_of!(Context, cursor) as u32);
     pub const XMM0: Self = Self(offset_of!(Context, xmm) as u32);
     pub const FS_BASE: Self = Self(offset_of!(Context, registers.fs_base) as u32);
     pub const LEAVE: Self = Self(offset_of!(Context, leave) as u32);

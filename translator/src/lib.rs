@@ -29,6 +29,7 @@ mod emitter;
 mod exit;
 mod features;
 mod interrupt_return;
+pub mod observing;
 mod operand;
 mod output;
 pub mod probes;
@@ -188,6 +189,12 @@ pub struct Request<'a> {
     /// They apply to every flavour that is not [single](Flavour::is_single).
     pub probes: &'a probes::Probes,
     pub detours: &'a detours::Detours,
+}
+
+impl<'a> Request<'a> {
+    fn observation(&self) -> Option<&'a observing::Observation> {
+        self.probes.observation.as_ref().filter(|_| !self.flavour.is_single())
+    }
 }
 
 /// The first instruction runs past the end of the executable bytes.

@@ -86,6 +86,12 @@ impl Channel {
         self.flush();
     }
 
+    /// For what is too much to copy.
+    pub fn send_with(&mut self, report: &Report, bytes: &[u8]) {
+        self.send(report);
+        send_all(self.socket, bytes);
+    }
+
     fn flush(&mut self) {
         send_all(self.socket, &self.outgoing[..core::mem::take(&mut self.used)]);
     }

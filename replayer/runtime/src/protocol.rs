@@ -97,6 +97,16 @@ pub enum Report<'a> {
     Part(&'a [u8]),
     Answered,
     News(Place, #[serde(borrow)] News<'a>),
+    /// Observed code, which takes the next number.
+    Code {
+        pc: u64,
+        instructions: u8,
+        bytes: &'a [u8],
+    },
+    /// This many words of a [stream](crate::debug::stream) follow the message.
+    Observed {
+        words: u32,
+    },
 }
 
 /// What the replay did instead of what was recorded.

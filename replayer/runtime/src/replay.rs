@@ -223,7 +223,8 @@ impl Replay {
 
     #[inline(never)]
     fn apply(&mut self, body: &[u8]) -> Result<(), Interruption> {
-        match Record::from_body(body).map_err(|_| MALFORMED)? {
+        let record = Record::from_body(body).map_err(|_| MALFORMED)?;
+        match record {
             Record::Event(ref event) => self.event(event)?,
             Record::Effect(ref effect) if self.setup.is_debugged => self.watched_effect(effect)?,
             Record::Effect(ref effect) => self.effect(effect)?,
@@ -241,6 +242,7 @@ impl Replay {
             }
             Record::Output { stamp, stream, length } => self.output(stamp, stream, length)?,
         }
+        self.tell_record(&record, body);
         Ok(())
     }
 

@@ -46,6 +46,30 @@ impl Timeline<'_> {
         Ok(Some(self.report(stop)))
     }
 
+    /// Goes back by about `work`, and by at least one step, or else to the beginning. It heeds no trap.
+    pub fn go_back_by(&mut self, work: u64) -> Result<Stop, Error> {
+        let end = self.place();
+        // Some records are no steps, and a run can pass its goal by any number of those.
+        let mut distance = work.max(NARROWEST_WINDOW);
+        loop {
+            let goal = end.work.saturating_sub(distance);
+            let is_early = |place: Place| place < end && place.work <= goal;
+            let mut replica = self.driver.checkpoints.latest(is_early).fork()?;
+            let run = Run { until: Some(end.moment), until_work: Some(goal), ..Run::default() };
+            let errand = Errand { run, aim: Some(goal), ..Errand::default() };
+            let stopped = self.driver.drive(&mut replica, &mut [&mut self.current], errand)?;
+            if stopped.reason == Reason::Paused {
+                return Ok(self.stop(StopCause::Interrupted, &[]));
+            } else if replica.place() < end || goal == 0 {
+                let is_first = replica.place() == self.beginning();
+                self.settle_at(replica);
+                let cause = if is_first { StopCause::Beginning } else { StopCause::Arrived };
+                return Ok(self.stop(cause, &[]));
+            }
+            distance = distance.saturating_mul(2);
+        }
+    }
+
     pub(super) fn step_backwards(&mut self, task: TaskId) -> Result<Stop, Error> {
         let stay = |cause| Stop::new(cause, task);
         let position = self.next_moment_of(task)?.position;
@@ -144,7 +168,7 @@ impl Timeline<'_> {
         Ok(Found::Nothing)
     }
 
-    fn is_interrupted(&self) -> bool {
+    pub(super) fn is_interrupted(&self) -> bool {
         self.driver.interrupt.load(std::sync::atomic::Ordering::Relaxed)
     }
 

@@ -8,6 +8,7 @@ mod checkpoints;
 mod driver;
 mod footprint;
 mod journal;
+pub mod observation;
 mod replica;
 mod spacing;
 

@@ -1,12 +1,14 @@
 //! One process that stands at some moment of a space, and can run on or be copied.
 
 use super::footprint::Footprint;
+use super::observation::Sink;
 use crate::Error;
 use crate::connection::{Connection, Purpose, Trouble, lost, nonsense, unexpected};
 use crate::process::{Process, socket_pair};
 use retake_replay_runtime::debug::messages::{
     MappedRange, Moment, News, Place, Reason, Request, Run, Stopped, Strayed, TaskState, Traps,
 };
+use retake_replay_runtime::debug::stream::MAX_WORDS;
 use retake_replay_runtime::protocol::Report;
 use retake_trace_format::{Range, SpaceId, TaskId, Trace};
 use serde::de::DeserializeOwned;
@@ -72,9 +74,25 @@ impl<'a> Replica<'a> {
     }
 
     fn hear<T: DeserializeOwned>(&mut self, listener: Listener) -> Result<T, Trouble> {
-        let (connection, mut answer) = (&mut self.connection, Vec::new());
+        self.hear_with(listener, None)
+    }
+
+    fn hear_with<T: DeserializeOwned>(
+        &mut self,
+        listener: Listener,
+        mut sink: Option<&mut dyn Sink>,
+    ) -> Result<T, Trouble> {
+        let (connection, mut answer, mut observed) = (&mut self.connection, Vec::new(), Vec::new());
         loop {
             match connection.process.receive().map_err(lost)? {
+                Report::Code { pc, instructions, bytes } => {
+                    sink.as_mut().ok_or_else(nonsense)?.code(pc, instructions, bytes)?
+                }
+                Report::Observed { words } => {
+                    observed.resize(MAX_WORDS.min(words as usize), 0);
+                    connection.process.receive_words(&mut observed).map_err(lost)?;
+                    sink.as_mut().ok_or_else(nonsense)?.words(&observed)?
+                }
                 Report::Part(part) if answer.len() < MAX_ANSWER => answer.extend_from_slice(part),
                 Report::Answered => {
                     return postcard::from_bytes(&answer).map_err(|_| nonsense());
@@ -98,21 +116,34 @@ impl<'a> Replica<'a> {
         &mut self,
         request: &Request,
         listener: Listener,
+        sink: Option<&mut dyn Sink>,
     ) -> Result<T, Error> {
         let message = postcard::to_allocvec(request).expect("a request is plain data");
-        let answer =
-            self.connection.process.send(&message).map_err(lost).and_then(|()| self.hear(listener));
+        let sent = self.connection.process.send(&message).map_err(lost);
+        let answer = sent.and_then(|()| self.hear_with(listener, sink));
         answer.map_err(|trouble| self.connection.explain(trouble))
     }
 
     fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T, Error> {
-        self.converse(request, &mut |_, _| {})
+        self.converse(request, &mut |_, _| {}, None)
     }
 
     pub(super) fn run(&mut self, run: Run, listener: Listener) -> Result<Stopped, Error> {
-        let stopped: Stopped = self.converse(&Request::Run(run), listener)?;
+        let stopped: Stopped = self.converse(&Request::Run(run), listener, None)?;
         self.stopped = Stopped { hits: Vec::new(), trail: Vec::new(), ..stopped };
         Ok(stopped)
+    }
+
+    /// After this it is good only for [`Replica::run_observed`].
+    pub(super) fn begin_observing(&mut self, taps: &[u64]) -> Result<(), Error> {
+        self.arm(&Rc::default())?;
+        self.stopped.reason = Reason::Paused;
+        self.ask(&Request::Observe(taps.into()))
+    }
+
+    pub(super) fn run_observed(&mut self, run: Run, sink: &mut dyn Sink) -> Result<(), Error> {
+        self.stopped = self.converse(&Request::Run(run), &mut |_, _| {}, Some(sink))?;
+        Ok(())
     }
 
     pub(super) fn arm(&mut self, traps: &Rc<Traps>) -> Result<(), Error> {

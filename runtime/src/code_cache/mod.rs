@@ -249,6 +249,10 @@ impl CodeCache {
         Ok(id)
     }
 
+    pub fn observed_instructions(&self) -> usize {
+        self.translator.observed_instructions()
+    }
+
     fn enlist(
         &mut self,
         pc: u64,

@@ -1,6 +1,7 @@
 //! Moves through recordings with the debugger's library.
 
 mod filters;
+mod observing;
 mod promises;
 mod reference;
 mod walk;

@@ -3,6 +3,7 @@
 mod branches;
 mod entries;
 mod guards;
+mod runs;
 
 use crate::analysis::{self, ALL_FLAGS, Flags};
 use crate::assembler::{Condition, Short, SlotOp};
@@ -14,6 +15,7 @@ use crate::detours::{self, Legs, Way};
 use crate::probes::Trigger;
 use crate::scratch::Scratch;
 use crate::{Entry, ExitKind, Flavour, MAX_HOST_BYTES, Output, Repair, Request, Span, operand};
+use alloc::vec::Vec;
 use branches::Onward;
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind};
 use retake_trace_format::Gpr::{R11, Rcx};
@@ -54,6 +56,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
         let (block, request) = (self.block, self.request);
         let is_probed = !request.flavour.is_single() && !request.probes.is_empty();
         let mut checks = block.plan.checks.chunk_by(|a, b| a.before == b.before).peekable();
+        let words = request.observation().map_or(Vec::new(), |it| self.begin_run(info, it));
         for (index, instruction) in block.instructions.iter().enumerate() {
             if let Some(checks) = checks.next_if(|checks| checks[0].before == index) {
                 self.checks(instruction.ip(), checks, self.flags_needed(index) != 0);
@@ -66,7 +69,9 @@ impl<'a, 'b> Emitter<'a, 'b> {
                     self.probe(instruction.ip(), trigger);
                 }
             }
+            self.fill_run(&words, index, false);
             let onward = self.instruction(index)?;
+            self.fill_run(&words, index, true);
             if index + 1 == block.instructions.len() || self.is_crowded() {
                 return Some(onward);
             }

@@ -13,6 +13,7 @@ pub use filter::{Borrowed, Filter};
 pub use ops::{Binary, Op, extend};
 pub use sieves::{MemoryProbe, Sieves};
 
+use crate::observing::Observation;
 use crate::{Buffer, access};
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
@@ -27,6 +28,8 @@ pub struct Probes {
     pub memory: Option<MemoryProbe>,
     /// There is one before every [site](access::Site) too, but for those at these addresses.
     pub sites_except: Option<BTreeSet<u64>>,
+    /// It goes with none of the above, and with no checks.
+    pub observation: Option<Observation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +57,7 @@ impl Probes {
     pub fn spare(&self, range: Range) -> bool {
         self.memory.is_none()
             && self.sites_except.is_none()
+            && self.observation.is_none()
             && !self.code.iter().any(|probe| probe.range.overlaps(range))
     }
 

@@ -218,6 +218,8 @@ pub enum Request {
     Read(Range),
     /// A `Vec` of [`MappedRange`]s.
     Regions,
+    /// `()`. From now on, runs send a [stream](super::stream). These are the taps.
+    Observe(Vec<u64>),
     /// This and those below spoil the replay. `bool`: whether it worked.
     Write { address: u64, bytes: Vec<u8> },
     /// `bool`.

@@ -4,8 +4,10 @@
 pub mod condition;
 pub mod messages;
 mod names;
+mod observing;
 mod requests;
 mod stray;
+pub mod stream;
 mod stride;
 mod traps;
 
@@ -58,6 +60,7 @@ pub struct Session {
     ended: BTreeSet<TaskId>,
     printed: u64,
     open_name: Option<names::OpenName>,
+    observed: Option<observing::Observed>,
 }
 
 /// The kind of step that comes next.
@@ -106,6 +109,7 @@ impl Session {
             ended: BTreeSet::new(),
             printed: 0,
             open_name: None,
+            observed: None,
         }
     }
 
@@ -163,6 +167,7 @@ impl Replay {
         let place = self.place();
         self.session.extend_trail(place);
         while let Some(reason) = self.reason_to_stop(place, next) {
+            self.send_observed();
             let session = &mut self.session;
             let (hits, trail) =
                 (core::mem::take(&mut session.hits), core::mem::take(&mut session.trail));

@@ -38,6 +38,10 @@ impl Replay {
                     self.answer(&&bytes[..length]);
                 }
                 Request::Regions => self.answer(&self.mapped_ranges()),
+                Request::Observe(taps) => {
+                    self.begin_observing(taps);
+                    self.answer(&());
+                }
                 Request::Write { address, bytes } => {
                     let has_worked = self.force_write(address, &bytes).is_ok();
                     self.answer(&has_worked);

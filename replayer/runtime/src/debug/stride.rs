@@ -26,21 +26,26 @@ impl Replay {
             let before_touch = self.session.armed.iterations_before_touch(self.machine);
             let touches =
                 if before_touch == Some(0) { self.session.armed.touches() } else { [].into() };
-            let stop = if is_stuck || before_touch == Some(0) || self.is_stepping(now) {
-                self.single_step()
+            let exact = (approach == Approach::Exact).then_some(target);
+            let limit = self.limit(place, exact, before_touch);
+            let (stop, irregular) = if self.session.observed.is_some() {
+                self.mark();
+                let stop = self.stride(now, limit);
+                self.after_runs(stop, limit)
+            } else if is_stuck || before_touch == Some(0) || self.is_stepping(now) {
+                self.machine.poll_within(1);
+                (self.run_one(), None)
             } else {
-                let limit = self.limit(
-                    place,
-                    (approach == Approach::Exact).then_some(target),
-                    before_touch,
-                );
-                self.stride(now, limit)
+                (self.stride(now, limit), None)
             };
             if self.machine.is_repeating() && self.machine.position() != now {
                 self.session.notes.repeating_at = Some(self.machine.position());
             }
             if self.machine.position() != target || stop == Stop::After {
                 self.go_on_after(stop, target)?;
+            }
+            if let Some(irregular) = irregular {
+                self.tell_irregular(irregular);
             }
             let has_moved = self.machine.position() != now;
             if has_moved {
@@ -59,8 +64,8 @@ impl Replay {
             || run.trail.is_some_and(|(task, tick)| task == self.current && tick <= now.tick)
     }
 
-    fn single_step(&mut self) -> Stop {
-        self.machine.poll_within(1);
+    /// One instruction, for as many iterations as the budget allows.
+    pub(super) fn run_one(&mut self) -> Stop {
         // SAFETY: the machine and the fault handler are installed.
         match unsafe { self.engine.step(self.machine, Flavour::Single) } {
             // A miss here means that the code had changed, and nothing ran.

@@ -38,6 +38,20 @@ fn contents(range: Range) -> Vec<u8> {
     bytes
 }
 
+/// Those of the instruction at pc. `components` are those that the guest's `xsave` can store.
+pub fn find_accesses(accesses: &mut Accesses, machine: &Machine, components: u64) {
+    let (registers, mut code) = (machine.registers(), [0; 15]);
+    let length = memory::read_prefix(registers.pc, &mut code);
+    accesses.find(&code[..length], registers, |n| Vectors::capture(machine).wide_register(n));
+    // The decoder does not know how much the `xsave` family covers.
+    for access in accesses.list.iter_mut().filter(|_| accesses.repeats.is_none()) {
+        if access.range.length >= vectors::MAX_SIZE as u64 {
+            let length = vectors::size(registers[Gpr::Rax] & components) as u64;
+            access.range = Range::new(access.range.start, length);
+        }
+    }
+}
+
 impl Touch {
     fn new(watchpoint: &Watchpoint, range: Range, reads: bool, writes: bool) -> Option<Self> {
         let range = range.intersection(watchpoint.range);
@@ -86,7 +100,7 @@ impl Armed {
             .map(|it| (it.range, it.kind.concerns(true, false), it.kind.concerns(false, true)))
             .collect();
         self.traps = traps;
-        Probes { exact_flags: true, code, memory: self.sieves.fill(&watched), sites_except: None }
+        Probes { exact_flags: true, code, memory: self.sieves.fill(&watched), ..Probes::default() }
     }
 
     pub fn stops_for(&self, signal: i32) -> bool {
@@ -131,10 +145,7 @@ impl Armed {
             return None;
         }
         let registers = machine.registers();
-        let mut code = [0; 15];
-        let length = memory::read_prefix(registers.pc, &mut code);
-        self.accesses
-            .find(&code[..length], registers, |n| Vectors::capture(machine).wide_register(n));
+        find_accesses(&mut self.accesses, machine, self.components);
         let repeats = self.accesses.repeats;
         let goes_down = registers.flags & Registers::DIRECTION_FLAG != 0;
         let mut first = None;
@@ -144,11 +155,6 @@ impl Armed {
             *range = match repeats {
                 Some((_, size)) if goes_down => Range::new(range.end() - size, size),
                 Some((_, size)) => Range::new(range.start, size),
-                // The decoder does not know how much the `xsave` family covers.
-                None if range.length >= vectors::MAX_SIZE as u64 => Range::new(
-                    range.start,
-                    vectors::size(registers[Gpr::Rax] & self.components) as u64,
-                ),
                 None => *range,
             };
             let concerned = |it: &&Watchpoint| it.kind.concerns(access.reads, access.writes);
