@@ -3,6 +3,9 @@
 //! Each miss is appended to the subject's **wish list**, repeats included, so its length is the work
 //! that has been lost. A bundle is made when that exceeds the work of making it. A program that runs
 //! only once is therefore never bundled.
+//!
+//! Every run loads the whole of a bundle. So blocks that few runs want are left out, or a binary
+//! with many tests would start more slowly with each that had run.
 
 use crate::entry::plain_file;
 use crate::{Store, Subject};
@@ -14,6 +17,10 @@ use std::path::PathBuf;
 const EXTENSION: &str = "wishes";
 /// A wish is an offset, with this bit if an indirect branch led there.
 const INDIRECT: u32 = 1 << 31;
+/// Each run adds this once, in place of a wish.
+const RUN: u32 = u32::MAX;
+/// Translating a block costs about as much as loading it this many times.
+const LOADS_PER_MISS: usize = 8;
 /// Checking a snapshot's hash costs about as much for this many bytes as bundling does for a head.
 const BYTES_PER_HEAD: u64 = 4096;
 /// Longer lists are bundled whatever they hold.
@@ -24,6 +31,7 @@ pub struct Learner {
     snapshot: PathBuf,
     /// The list is not worth reading until it has this many wishes.
     due: u64,
+    is_counted: bool,
 }
 
 /// How many misses pay for a bundle of this many heads.
@@ -39,7 +47,7 @@ impl Learner {
     /// `snapshot` holds the subject's file, and `known` is its bundle, if it has one.
     pub fn new(subject: Subject, snapshot: PathBuf, known: Option<&[u8]>) -> Self {
         let heads = known.and_then(Bundle::parse).map_or(0, |it| it.index.heads().len());
-        Self { subject, snapshot, due: price(heads as u64) }
+        Self { subject, snapshot, due: price(heads as u64), is_counted: false }
     }
 
     /// Returns the new bundle, if these misses have paid for one.
@@ -51,16 +59,22 @@ impl Learner {
             store.prune_now_and_then();
         }
         let wish = |head: &Head| head.offset | if head.is_indirect { INDIRECT } else { 0 };
-        let wishes: Vec<_> = misses.iter().map(|head| wish(head).to_le_bytes()).collect();
+        let run = (!std::mem::replace(&mut self.is_counted, true)).then_some(RUN);
+        let wishes: Vec<_> = misses.iter().map(wish).chain(run).map(u32::to_le_bytes).collect();
         // A list that was cut in the middle of a wish gets back into step.
         let filler = &[0; 4][..(before.wrapping_neg() % 4) as usize];
         list.write_all(&[filler, wishes.as_flattened()].concat()).ok()?;
-        let lost = before / 4 + misses.len() as u64;
-        if lost < self.due {
+        let listed = before / 4 + wishes.len() as u64;
+        if listed < self.due {
             return None;
         }
 
-        let mut heads = read_wishes(&list, lost.min(2 * MOST_WISHES)).ok()?;
+        let mut heads = common_wishes(&list, listed.min(2 * MOST_WISHES)).ok()?;
+        let lost = heads.len() as u64;
+        if lost < listed / 2 || listed >= 2 * MOST_WISHES {
+            // It would be read again by every run, for nothing.
+            let _ = fs::remove_file(&path);
+        }
         Head::merge(&mut heads);
         let checking = fs::metadata(&self.snapshot).ok()?.len() / BYTES_PER_HEAD;
         // This much is known without the bundle, which may be large.
@@ -107,10 +121,15 @@ impl Learner {
     }
 }
 
-fn read_wishes(list: &File, count: u64) -> io::Result<Vec<Head>> {
+/// Those of the first `count` that enough of the runs have had, with their repeats.
+fn common_wishes(list: &File, count: u64) -> io::Result<Vec<Head>> {
     let mut bytes = vec![0; 4 * count as usize];
     std::os::unix::fs::FileExt::read_exact_at(list, &mut bytes, 0)?;
-    let words = bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
+    let mut words: Vec<_> = bytes.as_chunks().0.iter().map(|it| u32::from_le_bytes(*it)).collect();
+    words.sort_unstable();
+    let (wishes, runs) = words.split_at(words.partition_point(|word| *word != RUN));
+    let is_common = |same: &&[u32]| same.len() * LOADS_PER_MISS >= runs.len();
+    let words = wishes.chunk_by(|a, b| a == b).filter(is_common).flatten().copied();
     let head = |word| Head { offset: word & !INDIRECT, is_indirect: word >= INDIRECT, weight: 0 };
     Ok(words.map(head).collect())
 }

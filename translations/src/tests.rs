@@ -65,6 +65,19 @@ fn a_bundle_is_made_once_it_pays_and_then_grows() {
 }
 
 #[test]
+fn what_few_runs_want_is_left_out() {
+    let fixture = Fixture::new();
+    fixture.run(0, 0..200);
+    fixture.run(0, 0..200).unwrap();
+    // Thirty tests of one binary, each with code of its own, run over and over.
+    for test in (0..30).cycle().take(300) {
+        assert_eq!(fixture.run(0, 200 + 10 * test..210 + 10 * test), None);
+    }
+    let grown = (0..60).find_map(|_| fixture.run(0, 200..210)).unwrap();
+    assert_eq!(heads(&grown), misses(0..210));
+}
+
+#[test]
 fn any_damage_to_an_entry_is_noticed() {
     let fixture = Fixture::new();
     for variant in [0, 0, 1, 1] {
