@@ -24,8 +24,8 @@ const PAUSE_ODDS: u32 = 4;
 /// It does after each of its first so many, since a short race may have no more.
 const EARLY_CONTESTS: u64 = 64;
 const ACCESSES_TO_PAUSE: core::ops::Range<u64> = 2..10;
-/// So many takings by one task have cost it seconds.
-const MANY_CONTESTS: u64 = 50_000;
+/// So many of one task's have cost seconds.
+const MANY_TENURES: u64 = 50_000;
 /// How often checked code stops for the scheduler of a chaotic run, in nanoseconds.
 const CHAOTIC_REVIEW: u64 = 100_000;
 
@@ -200,9 +200,9 @@ impl Task {
         was_contested |= order::with(|order| order.claim(None, ranges));
         if was_contested {
             if !accesses.list.iter().any(|access| self.is_streaming(access.range)) {
-                self.tenure_end = clock::monotonic() + self.random.u64(TENURE);
+                self.begin_tenure();
             }
-            self.count_contest();
+            self.contests += 1;
         }
         let must_step = self.must_step(&accesses);
         self.has_missed = !must_step || (was_contested && !accesses.is_irregular);
@@ -226,10 +226,11 @@ impl Task {
         stream.is_some()
     }
 
-    /// The governor would have gone serial, so a user who has overruled it is told.
-    fn count_contest(&mut self) {
-        self.contests += 1;
-        if self.contests == MANY_CONTESTS && shared().settings.threads == Threads::Parallel {
+    fn begin_tenure(&mut self) {
+        self.tenure_end = clock::monotonic() + self.random.u64(TENURE);
+        self.tenures += 1;
+        // The governor would have gone serial, so a user who has overruled it is told.
+        if self.tenures == MANY_TENURES && shared().settings.threads == Threads::Parallel {
             self.notice("contention", format_args!(
                 "its threads keep taking memory from each other, which is slow with --threads parallel; try the default"
             ));

@@ -61,6 +61,8 @@ pub struct Task {
     pub last_takings: [u32; 4],
     /// How often it has taken a unit from another.
     pub contests: u64,
+    /// Those of them that did not continue a buffer.
+    pub tenures: u64,
     /// An instruction that has run, and whose result is still to be logged.
     pub finished: Option<Special>,
     /// When this turn first kept another task waiting, and how much of a slice it gets, of 256.
@@ -108,6 +110,7 @@ impl Task {
             burst_end: 0,
             last_takings: [0; 4],
             contests: 0,
+            tenures: 0,
             finished: None,
             contested_since: None,
             last_beat: shared().beat.load(Ordering::Relaxed),
