@@ -10,7 +10,7 @@ const PERIOD: u64 = 4 * MILLISECOND;
 /// A trial that is close goes on for up to this many periods, since one alone is noisy.
 const LONGEST_TRIAL: u64 = 4;
 /// The wait before the next trial starts here, and grows each time that a trial changes nothing.
-const FIRST_WAIT: u64 = 30 * MILLISECOND;
+const FIRST_WAIT: u64 = 40 * MILLISECOND;
 const LONGEST_WAIT: u64 = 2000 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,10 +84,9 @@ impl Governor {
             Phase::OnTrial { periods, total } => {
                 let (periods, total) = (periods + 1, total.saturating_add(rate));
                 let tried = total / periods;
-                if self.is_close(tried)
-                    && periods < LONGEST_TRIAL
-                    && (self.is_parallel || is_crowded)
-                {
+                // Only parallel mode is slow to begin, so only that may come from behind.
+                let is_open = self.is_parallel || (is_crowded && tried > self.rate);
+                if is_open && self.is_close(tried) && periods < LONGEST_TRIAL {
                     self.phase = Phase::OnTrial { periods, total };
                 } else {
                     self.settle(now, tried, is_crowded);
@@ -111,8 +110,9 @@ impl Governor {
         if winner == self.is_parallel {
             (self.rate, self.wait) = (tried, FIRST_WAIT);
         } else {
-            // A close trial has cost little, and may have been wrong.
-            let wait = if self.is_close(tried) { self.wait + self.wait / 2 } else { self.wait * 4 };
+            // Such a trial has cost little, and may have been too short.
+            let was_near_miss = self.is_parallel && self.is_close(tried);
+            let wait = if was_near_miss { self.wait + self.wait / 4 } else { self.wait * 4 };
             self.wait = wait.min(LONGEST_WAIT);
         }
         (self.is_parallel, self.phase, self.next_trial) = (winner, Phase::Settled, now + self.wait);
