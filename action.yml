@@ -19,6 +19,11 @@ inputs:
   working-directory:
     description: Where to run the commands
     default: .
+  explain:
+    description: >-
+      For how many seconds to look for the cause of each failure, as `replay explain` does, or 0
+      not to
+    default: "60"
   sources:
     description: Whether to pack the source files too
     default: "false"
@@ -94,7 +99,11 @@ runs:
       shell: bash
       env:
         FOLDER: ${{ steps.install.outputs.folder }}
-      run: replay report --github "$FOLDER/traces/"
+        EXPLAIN: ${{ inputs.explain }}
+      run: |
+        options=(--github)
+        if [ "$EXPLAIN" != 0 ]; then options+=("--explain=$EXPLAIN"); fi
+        replay report "${options[@]}" "$FOLDER/traces/"
 
     - name: Pack
       id: pack

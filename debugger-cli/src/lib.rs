@@ -4,6 +4,7 @@ pub mod allocator;
 pub mod describe;
 mod divergence;
 mod events;
+mod explain;
 mod gdb;
 mod info;
 mod list;

@@ -66,7 +66,7 @@ pub(crate) fn erase() {
     }
 }
 
-fn percent(done: u64, total: u64) -> u128 {
+pub(crate) fn percent(done: u64, total: u64) -> u128 {
     u128::from(done.min(total)) * 100 / u128::from(total.max(1))
 }
 

@@ -1,7 +1,9 @@
 //! The command line of `replay`.
 
 use crate::status::{Failure, Status};
-use crate::{events, gdb, info, list, order, pack, prompt, remove, report, run, store, text};
+use crate::{
+    events, explain, gdb, info, list, order, pack, prompt, remove, report, run, store, text,
+};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 use retake_trace_format::Trace;
@@ -26,6 +28,7 @@ Examples:
   replay                        Debug the latest trace
   replay --at failure --tui     Start where it failed, in the full-screen view
   replay --batch --at failure -ex bt crash.trace
+  replay explain                Find the lines at fault in the latest trace
   replay run                    Replay the latest trace
   replay info crash.trace       Show what a trace holds
   replay events --kind openat   List the files that the program opened
@@ -90,6 +93,13 @@ Examples:
         #[arg(help = TRACE_HELP, value_hint = ValueHint::AnyPath)]
         trace: Option<PathBuf>,
     },
+
+    /// Find the cause of a crash, a failed check or a hang, and name the lines at fault
+    #[command(after_help = "\
+Examples:
+  replay explain                  Why the latest trace failed
+  replay explain --json crash.trace | jq -r '.sections[].claims[].location'")]
+    Explain(explain::Options),
 
     /// Say what failed or hung, with backtraces and the last output, for a CI log
     #[command(after_help = "\
@@ -197,6 +207,9 @@ pub fn main() -> ExitCode {
         }
         Command::Report(options) => {
             print(|out| report::print(&options, &cli.debugger.opening, out))
+        }
+        Command::Explain(options) => {
+            print(|out| explain::print(&options, &cli.debugger.opening, out))
         }
         Command::Pack(options) => pack::run(&options),
         Command::Events(options) => print(|out| events::print(&options, out)),

@@ -1,11 +1,14 @@
 //! One debugger, for every front end. It returns plain data, and prints nothing.
 
 pub mod activity;
+pub mod analysis;
 mod calls;
 pub mod culprit;
 mod images;
 mod link_map;
 pub mod source;
+pub mod suspects;
+pub mod waits;
 
 use retake_replayer::timeline::{Direction, Moment, Motion, Settings, Stop, TaskState, Timeline};
 use retake_trace_format::index::{Birth, Origin, Task};

@@ -90,6 +90,7 @@ const RECORDING: &[Command] = &[
     command(&["undo"], "", "Take back the last motion", history::undo).repeats(),
     command(&["process"], "[PID]", "List the processes, or change to one", history::process),
     command(&["failures"], "[N]", "List the moments at which something failed, or go to one", history::failures),
+    command(&["explain"], "", "Find the cause of this process's failure or hang, and name the lines at fault", history::explain),
     command(&["last-write"], "EXPR", "Go to just before the write that gave it its value, in whichever thread", history::last_write).repeats(),
     command(&["history"], "EXPR", "List every value that it has, with moment, thread and line", history::history),
     command(&["goto-output"], "[-n N] TEXT", "Go to the call that printed this text, the first or the Nth time", history::goto_output),

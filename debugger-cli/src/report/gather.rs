@@ -2,15 +2,16 @@
 
 use super::model::{Finding, Killed, Location, Report, State, Thread};
 use super::project::{self, Project};
-use super::suspects::{self, MAX_PROCESSES};
-use super::waits::Waits;
 use super::{clues, output, plain, stacks};
+use crate::explain::{self, model::Explained};
 use crate::info::json::{self, Summary};
 use crate::opening::{self, Opening};
 use crate::patience::patiently;
 use crate::status::Failure;
 use crate::{describe, info, prompt, run, text};
 use retake_debugger::source::{self, FailureKind, Relevance, Session};
+use retake_debugger::suspects::{self, MAX_PROCESSES};
+use retake_debugger::waits::Waits;
 use retake_debugger::{Error, Start, culprit, has_begun};
 use retake_trace_format::index::{Ending, TIMEOUT_NOTICE};
 use retake_trace_format::{Process, Trace};
@@ -26,13 +27,14 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// A look back for one frame's tail calls can take a second, and there may be thousands of frames.
 const SEARCH_LIMIT: u64 = 0;
 
-/// It has whatever was found before anything went wrong.
-pub fn report(path: &Path, opening: &Opening) -> Report {
+/// It has whatever was found before anything went wrong. `explains` is how long an explanation may
+/// take, if one is wanted.
+pub fn report(path: &Path, opening: &Opening, explains: Option<Duration>) -> Report {
     let title = path.file_name().unwrap_or_default().to_string_lossy().into();
     let mut report = Report { path: json::absolute(path), title, ..Report::default() };
     let outcome = run::open(Some(path), &[]).and_then(|trace| {
         add_facts(&mut report, &trace);
-        examine(&mut report, &trace, path, opening)
+        examine(&mut report, &trace, path, opening, explains)
     });
     if let Err(failure) = outcome {
         let (status, error) = super::problem(failure);
@@ -81,6 +83,7 @@ fn examine(
     trace: &Trace,
     path: &Path,
     opening: &Opening,
+    explains: Option<Duration>,
 ) -> Result<(), Failure> {
     let Some(culprit) = culprit::find(trace).filter(|it| has_begun(trace, it)) else {
         report.headline = "the recording was cut short before its program began".into();
@@ -108,8 +111,10 @@ fn examine(
     });
     let examined = searched.and_then(|(mut examiner, found)| {
         let outcome = examiner.describe(culprit, found, &printed);
+        let outcome =
+            outcome.and_then(|()| explains.map_or(Ok(()), |it| examiner.explain(culprit, it)));
         let warnings = examiner.session.take_warnings();
-        examiner.report.warnings = warnings.into_iter().take(MAX_NOTICES).collect();
+        examiner.report.warnings.extend(warnings.into_iter().take(MAX_NOTICES));
         outcome.map_err(cannot)
     });
     report.output = output::last_lines(&output::without_colours(&printed));
@@ -177,12 +182,26 @@ impl<'a> Examiner<'_, 'a> {
         Ok(())
     }
 
+    fn explain(&mut self, culprit: &'a Process, patience: Duration) -> Result<(), Error> {
+        if self.report.has_passed && self.report.failures.is_empty() {
+            return Ok(());
+        }
+        self.session.set_search_limit(source::DEFAULT_SEARCH_LIMIT);
+        match patiently(&mut self.session, patience, |it| explain::with_progress(it, culprit)) {
+            Err(Error::Interrupted) => self.report.warnings.push(format!(
+                "the search for the cause was given up after {} s; `replay explain` has no limit",
+                patience.as_secs()
+            )),
+            explanation => {
+                let explained = Explained::new(&self.session, culprit, &explanation?);
+                self.report.explanation = Some(explained.without_values());
+            }
+        }
+        Ok(())
+    }
+
     fn open_command(&self, options: &[&str]) -> String {
-        // A bare name could be that of a command, or look like an option.
-        let path = Path::new(".").join(self.path.strip_prefix(".").unwrap_or(self.path));
-        let words = [b"replay", path.as_os_str().as_bytes()].into_iter();
-        let words = words.chain(options.iter().map(|it| it.as_bytes()));
-        text::command_line(&words.map(Vec::from).collect::<Vec<_>>())
+        super::open_command(self.path, options)
     }
 
     fn offer_headline(&mut self, headline: &str, location: Option<Location>, open: &str) {
@@ -283,7 +302,10 @@ impl<'a> Examiner<'_, 'a> {
             self.session.go_to(waits.moment().map_or(Start::End, Start::Moment))?;
             let found;
             (found, more_threads) = stacks::threads(&mut self.session, &self.project, None)?;
-            let timed = |(task, thread)| Thread { activity: waits.activity(task), ..thread };
+            let timed = |(task, thread)| Thread {
+                activity: waits.occupation(task).map(Into::into),
+                ..thread
+            };
             threads.extend(found.into_iter().map(timed));
         }
         if let Some(thread) = threads.iter().max_by_key(|it| suspicion(it)) {

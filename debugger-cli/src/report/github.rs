@@ -62,7 +62,17 @@ pub fn annotations(reports: &[Report]) -> String {
         let findings = report.failures.iter().filter(|it| it.description != report.headline);
         findings.map(|it| annotation(report, it.location.as_ref(), &[&it.description, &it.open]))
     });
-    headlines.chain(others).take(MAX_ANNOTATIONS).collect()
+    let causes = reports.iter().filter_map(|report| {
+        let explained = report.explanation.as_ref().filter(|it| it.cause.is_some())?;
+        let claim =
+            explained.claims().find(|it| it.place.is_some() && it.place != report.location)?;
+        Some(annotation(
+            report,
+            claim.place.as_ref(),
+            &[&explained.summary, &format!("Here {}.", claim.text)],
+        ))
+    });
+    headlines.chain(causes).chain(others).take(MAX_ANNOTATIONS).collect()
 }
 
 /// Backticks that nothing in `text` can close. Only within code does Markdown leave text alone:

@@ -9,19 +9,21 @@ mod plain;
 mod project;
 mod signature;
 mod stacks;
-mod suspects;
-mod waits;
 
 use crate::opening::Opening;
 use crate::status::{Failure, Status};
 use crate::{messages, store, text};
 use clap::{Args, ValueHint};
+pub use model::Location;
 use model::Report;
+pub use project::Project;
 use retake_debugger::culprit;
 use retake_trace_format::is_trace;
 pub use signature::Signature;
 use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 #[derive(Debug, Args)]
 pub struct Options {
@@ -31,6 +33,10 @@ pub struct Options {
     /// Also give GitHub Actions its annotations, and append to $GITHUB_STEP_SUMMARY
     #[arg(long)]
     github: bool,
+    /// Also look for each failure's cause, as `replay explain` does, for at most this long
+    #[arg(long, value_name = "SECONDS", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "60", value_parser = clap::value_parser!(u32).range(1..))]
+    explain: Option<u32>,
     /// Report on at most this many traces of a folder, those of failed commands first
     #[arg(long, value_name = "N", default_value_t = 20)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
@@ -48,9 +54,10 @@ pub fn print(options: &Options, opening: &Opening, out: &mut dyn Write) -> Resul
         paths.sort_by_cached_key(|path| has_passed(path));
         paths.truncate(limit);
     }
+    let explains = options.explain.map(|seconds| Duration::from_secs(seconds.into()));
     let mut reports: Vec<Report> = Vec::new();
     for path in paths {
-        let report = gather::report(&path, opening);
+        let report = gather::report(&path, opening, explains);
         if !options.json {
             let gap = if reports.is_empty() { "" } else { "\n" };
             write!(out, "{gap}{}", plain::render(&report))?;
@@ -102,6 +109,15 @@ fn traces(target: Option<&Path>) -> Result<Vec<PathBuf>, Failure> {
         messages::note(format_args!("{} {reason}, so there is nothing to report", path.display()));
     }
     Ok(paths)
+}
+
+/// The shell command that opens the debugger on a trace.
+pub fn open_command(trace: &Path, options: &[&str]) -> String {
+    // A bare name could be that of a command, or look like an option.
+    let path = Path::new(".").join(trace.strip_prefix(".").unwrap_or(trace));
+    let words = [b"replay", path.as_os_str().as_bytes()].into_iter();
+    let words = words.chain(options.iter().map(|it| it.as_bytes()));
+    text::command_line(&words.map(Vec::from).collect::<Vec<_>>())
 }
 
 fn has_passed(path: &Path) -> bool {

@@ -3,8 +3,11 @@
 //!
 //! Strings are as the program had them. Each form makes them safe in its own way.
 
+use crate::describe;
+use crate::explain::model::Explained;
 use crate::info::json::{Ending, Notice, Summary};
 use crate::status::Status;
+use retake_debugger::waits::Occupation;
 use serde::Serialize;
 
 #[derive(Default, Serialize)]
@@ -17,6 +20,7 @@ pub struct Report {
     pub headline: String,
     pub location: Option<Location>,
     pub open: Option<String>,
+    pub explanation: Option<Explained>,
     pub failures: Vec<Finding>,
     pub more_failures: usize,
     pub killed: Vec<Killed>,
@@ -92,6 +96,22 @@ pub struct Activity {
     pub polling: Option<Polling>,
     #[serde(skip)]
     pub call_with_arguments: String,
+}
+
+impl From<Occupation> for Activity {
+    fn from(occupation: Occupation) -> Self {
+        let call = occupation.call.map(|(call, _)| call);
+        let polling = Polling { calls: occupation.idle_calls, seconds: occupation.idle_seconds };
+        Self {
+            state: if call.is_some() { State::Waiting } else { State::Running },
+            seconds: occupation.seconds,
+            call: call.map(retake_debugger::waits::name_of_call),
+            polling: occupation.is_polling().then_some(polling),
+            call_with_arguments: call.map_or(String::new(), |call| {
+                describe::bare_call(call, None).trim_end_matches(" = ?").into()
+            }),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]

@@ -2,7 +2,7 @@
 
 use super::github;
 use super::model::{Activity, Finding, Frame, Location, Report, State, Thread};
-use crate::text;
+use crate::{explain, text};
 
 const LINE_WIDTH: usize = 1200;
 /// What follows this many lines of failures and threads is left to `--json`.
@@ -24,6 +24,10 @@ pub fn render(report: &Report) -> String {
     report.warnings.iter().for_each(|warning| page.add(format!("Warning: {warning}")));
     for (index, line) in report.error.iter().flat_map(|it| it.lines()).take(MAX_BODY).enumerate() {
         page.add(format!("{:9}{line}", if index == 0 { "Error:" } else { "" }));
+    }
+    if let Some(explained) = &report.explanation {
+        page.heading("Explanation:".into());
+        explain::plain::body(explained).iter().for_each(|line| page.add(format!("  {line}")));
     }
     page.0.extend(body(report).0);
     if !report.output.is_empty() {

@@ -2,8 +2,8 @@
 
 use super::model::Location;
 use crate::text;
-use retake_debugger::source::is_of_system;
 use retake_debugger::source::symbols::{Line, SourceFile, Sources};
+use retake_debugger::source::{LIBRARY_FOLDERS, is_of_system};
 use retake_recorder::checkout::ROOT_LABEL;
 use retake_trace_format::Trace;
 use std::ffi::OsStr;
@@ -12,9 +12,6 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 const SOURCE_WIDTH: usize = 200;
-/// Where package managers put other people's code, even within a checkout.
-const LIBRARY_FOLDERS: [&str; 7] =
-    [".cargo", ".rustup", "_deps", "dist-packages", "node_modules", "site-packages", "vendor"];
 
 pub struct Project {
     /// The checkout, or for want of one the working folder.

@@ -26,7 +26,7 @@ impl Signature {
         let (at, source_map) = (At::Start(Start::Beginning), Vec::new());
         let opening =
             Opening { trace: None, process: None, at, checkpoint_memory: None, source_map };
-        Self::from(gather::report(trace, &opening))
+        Self::from(gather::report(trace, &opening, None))
     }
 
     pub fn is_like(&self, other: &Self) -> bool {

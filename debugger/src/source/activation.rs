@@ -29,7 +29,7 @@ impl PartialEq for Activation {
     }
 }
 
-fn register_is(register: Gpr, value: u64) -> Vec<Op> {
+pub fn register_is(register: Gpr, value: u64) -> Vec<Op> {
     vec![Op::Register(register), Op::Constant(value), Op::Binary(Binary::Equal)]
 }
 

@@ -50,12 +50,12 @@ pub use ranking::Relevance;
 pub use retake_symbols as symbols;
 pub use retake_values as values;
 pub use running::Cause;
-pub use stack::{FrameKind, StackFrame, is_of_system};
+pub use stack::{FrameKind, LIBRARY_FOLDERS, StackFrame, is_of_library, is_of_system};
 pub use watches::Watch;
 pub use writes::Change;
 
 /// About a second of replay.
-const DEFAULT_SEARCH_LIMIT: u64 = 300_000_000;
+pub const DEFAULT_SEARCH_LIMIT: u64 = 300_000_000;
 const MAX_UNDO: usize = 10_000;
 
 /// Takes what the program prints during a motion forwards.

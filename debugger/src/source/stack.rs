@@ -14,6 +14,9 @@ const MAX_PHYSICAL_FRAMES: usize = 1 << 19;
 const SEARCHED: usize = 128;
 /// One that has left by a tail call is looked for among this many in any case.
 const NEAREST: usize = 10;
+/// Where package managers put other people's code, even within a checkout.
+pub const LIBRARY_FOLDERS: [&str; 7] =
+    [".cargo", ".rustup", "_deps", "dist-packages", "node_modules", "site-packages", "vendor"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FrameKind {
@@ -324,4 +327,10 @@ pub fn is_of_system(line: &Line) -> bool {
     const FOLDERS: [&str; 5] = ["/usr/include", "/usr/lib", "/usr/bin", "/rustc", "/rust/deps"];
     // A distribution's debug information has relative paths.
     line.file.path.is_relative() || FOLDERS.iter().any(|folder| line.file.path.starts_with(folder))
+}
+
+/// The system's, or a dependency's.
+pub fn is_of_library(line: &Line) -> bool {
+    let mut folders = line.file.path.iter();
+    is_of_system(line) || folders.any(|it| LIBRARY_FOLDERS.iter().any(|name| it == *name))
 }

@@ -1,6 +1,7 @@
 //! The commands that only a recording allows.
 
 use super::{Outcome, Prompt, first_word, no_arguments, number, refuse, required, unescaped};
+use crate::explain::{self, model::Explained};
 use crate::opening::{self, At};
 use crate::prompt::reports::place;
 use crate::{describe, text};
@@ -167,6 +168,15 @@ fn list_failures(prompt: &mut Prompt) -> Outcome {
     if failures.len() >= MAX_FAILURES {
         prompt.say(format!("Of each process, at most {MAX_FAILURES} and its end are listed."));
     }
+    Ok(())
+}
+
+pub fn explain(prompt: &mut Prompt, text: &str) -> Outcome {
+    no_arguments(text)?;
+    let process = prompt.session.debugger.process();
+    let explanation = explain::with_progress(&mut prompt.session, process)?;
+    let explained = Explained::new(&prompt.session, process, &explanation);
+    explain::plain::render(&explained).iter().for_each(|line| prompt.say(text::escaped(line)));
     Ok(())
 }
 

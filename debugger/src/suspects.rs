@@ -1,8 +1,8 @@
-//! Chooses the failures and the killed processes that a report is about.
+//! Chooses the failures and the killed processes that a report or an explanation is about.
 
-use super::waits::Waits;
-use retake_debugger::source::{Failure, FailureKind, Relevance, Session};
-use retake_debugger::{Error, culprit, has_begun};
+use crate::source::{Failure, FailureKind, Relevance, Session};
+use crate::waits::Waits;
+use crate::{Error, culprit, has_begun};
 use retake_trace_format::index::Ending;
 use retake_trace_format::{Process, Trace};
 

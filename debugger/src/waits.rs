@@ -3,12 +3,10 @@
 //! Records have stamps and no times, but the index has the time of each flush. So a duration is
 //! too short by up to two flushes, and never needs a replay.
 
-use super::model::{Activity, Polling, State};
-use crate::{describe, merge};
-use retake_debugger::timeline::Moment;
+use crate::timeline::Moment;
 use retake_trace_format::index::Ending;
 use retake_trace_format::record::{Call, EventKind, Record};
-use retake_trace_format::{Position, Process, SpaceId, Stamp, TaskId, Trace, TraceError};
+use retake_trace_format::{Position, Process, Stamp, TaskId, Trace, TraceError};
 use std::collections::HashMap;
 
 /// A thread that makes only these gets nothing done.
@@ -33,6 +31,31 @@ const IDLE_CALLS: [i64; 16] = [
 /// Fewer idle calls in a row are no sign of a loop.
 const LEAST_POLLS: u64 = 10;
 
+pub fn name_of_call(call: Call) -> String {
+    match retake_syscalls::name(call.number.into()) {
+        Some(name) => name.into(),
+        None => format!("syscall_{}", call.number),
+    }
+}
+
+/// What a thread was doing when its process was killed.
+#[derive(Clone, Copy)]
+pub struct Occupation {
+    /// The system call in which it waited, and the moment at which it entered that.
+    pub call: Option<(Call, Moment)>,
+    /// Since it entered that call, or else left its last one.
+    pub seconds: f64,
+    /// How many calls in a row have only slept, yielded, waited, read the clock or failed.
+    pub idle_calls: u64,
+    pub idle_seconds: f64,
+}
+
+impl Occupation {
+    pub fn is_polling(&self) -> bool {
+        self.idle_calls >= LEAST_POLLS && self.idle_seconds > 2.0 * self.seconds
+    }
+}
+
 #[derive(Default)]
 struct History {
     /// Of its latest event.
@@ -46,6 +69,7 @@ struct History {
     since: Stamp,
     idle_calls: u64,
     idle_since: Stamp,
+    exit: Option<Position>,
 }
 
 impl History {
@@ -75,6 +99,10 @@ impl History {
             }
             EventKind::Start { .. } => (self.since, self.idle_since) = (self.stamp, self.stamp),
             EventKind::Signal { .. } => self.is_interrupted = self.call.is_some(),
+            EventKind::Exit { .. } => {
+                self.leave();
+                self.exit = Some(at);
+            }
             _ if self.is_interrupted => self.leave(),
             _ => {}
         }
@@ -93,8 +121,12 @@ pub struct Waits<'a> {
 impl<'a> Waits<'a> {
     pub fn of(trace: &'a Trace, process: &'a Process) -> Result<Self, TraceError> {
         let mut waits = Self { trace, process, histories: HashMap::new(), told_to_end: None };
-        let last = process.tasks.last().and_then(|task| trace.task(*task));
-        merge::merge(trace, last.map(|task| task.space).into_iter(), &mut waits)?;
+        if let Some(last) = process.tasks.last().and_then(|task| trace.task(*task)) {
+            trace.find_record(last.space, |task, record| {
+                waits.add(task, &record);
+                waits.told_to_end
+            })?;
+        }
         Ok(waits)
     }
 
@@ -107,7 +139,12 @@ impl<'a> Waits<'a> {
         self.told_to_end.map(|(moment, _)| moment)
     }
 
-    pub fn activity(&self, task: TaskId) -> Option<Activity> {
+    /// Where a thread that has ended called `exit`.
+    pub fn exit_of(&self, task: TaskId) -> Option<Moment> {
+        Some(Moment { task, position: self.histories.get(&task)?.exit?, events: 0 })
+    }
+
+    pub fn occupation(&self, task: TaskId) -> Option<Occupation> {
         let history = self.histories.get(&task)?;
         let end = self.told_to_end.and_then(|(_, stamp)| self.trace.flushed_after(stamp));
         let end = end.into_iter().chain(self.process.last_seen).min().unwrap_or(0);
@@ -115,23 +152,11 @@ impl<'a> Waits<'a> {
             let start = self.trace.flushed_after(stamp).unwrap_or(end);
             (end.saturating_sub(start) / 1_000_000) as f64 / 1e3
         };
-        let call = history.call.map(|(call, _)| call);
-        let name = |call: Call| match retake_syscalls::name(call.number.into()) {
-            Some(name) => name.into(),
-            None => format!("syscall_{}", call.number),
-        };
-        let (seconds, idle_seconds) =
-            (seconds_since(history.since), seconds_since(history.idle_since));
-        let is_polling = history.idle_calls >= LEAST_POLLS && idle_seconds > 2.0 * seconds;
-        Some(Activity {
-            state: if call.is_some() { State::Waiting } else { State::Running },
-            seconds,
-            call: call.map(name),
-            polling: is_polling
-                .then_some(Polling { calls: history.idle_calls, seconds: idle_seconds }),
-            call_with_arguments: call.map_or(String::new(), |call| {
-                describe::bare_call(call, None).trim_end_matches(" = ?").into()
-            }),
+        Some(Occupation {
+            call: history.call.map(|(call, position)| (call, Moment { task, position, events: 0 })),
+            seconds: seconds_since(history.since),
+            idle_calls: history.idle_calls,
+            idle_seconds: seconds_since(history.idle_since),
         })
     }
 
@@ -143,17 +168,12 @@ impl<'a> Waits<'a> {
         let is_fatal = matches!(self.process.ending, Some(Ending::Signalled { signal: it, .. }) if it == signal);
         code <= libc::SI_USER && sender != self.process.pid && (is_fatal || signal == libc::SIGTERM)
     }
-}
 
-impl merge::Visitor for Waits<'_> {
-    type Error = TraceError;
-
-    fn record(&mut self, task: TaskId, record: &Record<'_>) -> Result<(), TraceError> {
+    fn add(&mut self, task: TaskId, record: &Record<'_>) {
         let at = match *record {
-            _ if self.told_to_end.is_some() => return Ok(()),
             Record::Event(ref event) => event.at,
             Record::Waiting { at, .. } => at,
-            _ => return Ok(()),
+            _ => return,
         };
         let history = self.histories.entry(task).or_default();
         let events = if history.steps.0 == at { history.steps.1 } else { 0 };
@@ -172,10 +192,5 @@ impl merge::Visitor for Waits<'_> {
             }
             _ => {}
         }
-        Ok(())
-    }
-
-    fn end_of_space(&mut self, _: SpaceId) -> Result<(), TraceError> {
-        Ok(())
     }
 }

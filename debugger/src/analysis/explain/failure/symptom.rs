@@ -1,0 +1,117 @@
+//! What failed, in the words of a claim, and the question that leads back from it.
+
+use crate::analysis::explain::sites::Site;
+use crate::analysis::explain::{Claim, Inquiry};
+use crate::source::{Failure, FailureKind, Mark};
+use crate::timeline::Place;
+use crate::{Error, Start};
+use retake_trace_format::index::Ending;
+use retake_trace_format::record::Stream;
+
+const MAX_MESSAGE: usize = 300;
+/// The first page is never mapped, so a fault there is a null pointer and a member's offset.
+const NULL_PAGE: u64 = 4096;
+
+pub struct Symptom {
+    pub claim: Claim,
+    pub site: Site,
+    /// Where to ask why.
+    pub mark: Mark,
+    pub place: Place,
+    pub kind: Option<FailureKind>,
+    /// The address of a fault, if the kernel gave one.
+    pub address: Option<u64>,
+    /// The last line of error output, if that is all that marks the failure.
+    pub output: Option<Vec<u8>>,
+}
+
+fn words_for_signal(signal: i32, address: Option<u64>) -> String {
+    let name =
+        retake_syscalls::signal_name(signal).map_or(format!("signal {signal}"), String::from);
+    match (signal, address) {
+        (libc::SIGSEGV, Some(..NULL_PAGE)) => format!("uses a null pointer, and gets {name}"),
+        (libc::SIGSEGV | libc::SIGBUS, _) => format!("uses a bad address, and gets {name}"),
+        (libc::SIGFPE, _) => format!("makes an impossible division, and gets {name}"),
+        (libc::SIGABRT, _) => "aborts".into(),
+        _ => format!("gets {name}"),
+    }
+}
+
+impl Inquiry<'_, '_> {
+    pub(super) fn go_to_symptom(&mut self, symptom: &Symptom) -> Result<(), Error> {
+        self.session.go_quietly_to(symptom.place)?;
+        self.session.look_as_at(&symptom.mark);
+        Ok(())
+    }
+
+    /// The last line that the process wrote to its standard error.
+    fn last_error_line(&self) -> Option<Vec<u8>> {
+        let writes = self.session.debugger.timeline.journal().output().iter().rev();
+        let mut tail: Vec<u8> = Vec::new();
+        for printed in writes.filter(|it| it.stream == Stream::Stderr) {
+            let start = printed.bytes.len().saturating_sub(MAX_MESSAGE);
+            tail.splice(..0, printed.bytes[start..].iter().copied());
+            if tail.len() >= MAX_MESSAGE {
+                break;
+            }
+        }
+        let line = tail.trim_ascii_end().rsplit(|byte| *byte == b'\n').next()?;
+        Some(line.to_vec()).filter(|it| !it.is_empty())
+    }
+
+    pub(super) fn symptom(&mut self, failure: Option<&Failure>) -> Result<Symptom, Error> {
+        let Some(failure) = failure else { return self.symptom_of_exit() };
+        self.go_to(failure.mark.moment)?;
+        self.session.look_as_at(&failure.mark);
+        let (mark, place) = (self.session.mark(), self.place());
+        let info = self.session.debugger.state(failure.task)?.signal.unwrap_or_default();
+        let word = |at: usize| {
+            u64::from_le_bytes(std::array::from_fn(|it| *info.get(at + it).unwrap_or(&0)))
+        };
+        let is_fault = matches!(failure.kind, FailureKind::Signal(libc::SIGSEGV | libc::SIGBUS));
+        let address =
+            (is_fault && (1..libc::SI_KERNEL).contains(&(word(8) as i32))).then(|| word(16));
+        let mut message = Some(failure.message.clone()).filter(|it| !it.is_empty());
+        let text = match failure.kind {
+            FailureKind::Signal(signal) => {
+                let said = self.last_error_line().filter(|_| signal == libc::SIGABRT);
+                message = said.map(|it| String::from_utf8_lossy(&it).into());
+                message = message.or(address.map(|it| format!("{it:#x}")));
+                words_for_signal(signal, address)
+            }
+            FailureKind::Timeout => "times out".into(),
+            FailureKind::Assertion => "fails an assertion".into(),
+            FailureKind::Panic => "panics".into(),
+            FailureKind::ReturnedError => "returns an error".into(),
+            FailureKind::Exception => "throws an exception that nothing catches".into(),
+            FailureKind::Terminate => "calls std::terminate".into(),
+            FailureKind::Expectation => "fails an expectation".into(),
+            FailureKind::Sanitizer => "gets a sanitizer's report".into(),
+        };
+        let site = self.site_of(failure.task)?;
+        let mut claim = site.claim(text).with_values(message);
+        // The failure's line was found with a longer look at the history.
+        if failure.line.as_ref().is_some_and(crate::analysis::explain::sites::is_own) {
+            (claim.line, claim.function) = (failure.line.clone(), failure.function.clone());
+        }
+        Ok(Symptom { claim, site, mark, place, kind: Some(failure.kind), address, output: None })
+    }
+
+    fn symptom_of_exit(&mut self) -> Result<Symptom, Error> {
+        self.go(Start::End)?;
+        let (mark, place, output) = (self.session.mark(), self.place(), self.last_error_line());
+        let text = match self.session.debugger.process().ending {
+            Some(Ending::Exited { status }) => format!("exits with status {status}"),
+            _ => "ends".into(),
+        };
+        let site = self.site_of(self.session.task())?;
+        let said = output
+            .as_ref()
+            .map(|it| format!("its last error output is \"{}\"", String::from_utf8_lossy(it)));
+        let mut claim = site.claim(text).with_values(said);
+        if claim.line.is_none() {
+            claim.function = None;
+        }
+        Ok(Symptom { claim, site, mark, place, kind: None, address: None, output })
+    }
+}

@@ -1,0 +1,89 @@
+//! Says in a few claims what went wrong in a run, and which lines are at fault.
+
+mod changes;
+mod failure;
+mod hang;
+mod model;
+mod sites;
+mod trail;
+
+use crate::source::Session;
+use crate::{Error, culprit, suspects};
+use retake_trace_format::{Process, SpaceId};
+
+pub use model::{Cause, Claim, Explanation, Section};
+pub use sites::short_name;
+
+/// How far back to look for a frame's tail calls. There are many frames, and the calls that matter
+/// are recent.
+const SEARCH_LIMIT: u64 = 2_000_000;
+
+/// Is told what is being done, and how much of that of how much. A total of 0 is unknown.
+pub type Progress<'p> = &'p mut dyn FnMut(&'static str, u64, u64);
+
+/// A session on an excursion, which all the parts of an explanation may move.
+struct Inquiry<'s, 'a> {
+    session: &'s mut Session<'a>,
+    progress: Progress<'s>,
+    /// The process whose threads go by their numbers alone.
+    home: u32,
+}
+
+impl<'a> Session<'a> {
+    /// How `process` came to fail or to hang. Nothing moves.
+    pub fn explain(
+        &mut self,
+        process: &'a Process,
+        progress: Progress,
+    ) -> Result<Explanation, Error> {
+        let (trace, limit) = (self.debugger.trace(), self.search_limit);
+        if process.let_go || !crate::has_begun(trace, process) {
+            let summary =
+                "No cause was found, as the recording does not have the end of this process.";
+            return Ok(Explanation::new(process.pid, None, summary));
+        }
+        let killed = suspects::killed(trace, process)?;
+        let mut inquiry = Inquiry { session: self, progress, home: process.pid };
+        let explanation = match killed.first().is_some_and(|it| std::ptr::eq(*it, process)) {
+            true => {
+                inquiry.session.search_limit = limit.min(SEARCH_LIMIT);
+                inquiry.explain_hang(&killed)
+            }
+            false => inquiry.explain_end(process),
+        };
+        self.search_limit = limit;
+        explanation.map(Explanation::trimmed)
+    }
+}
+
+impl<'a> Inquiry<'_, 'a> {
+    fn stage(&mut self, stage: &'static str) {
+        (self.progress)(stage, 0, 0);
+    }
+
+    /// It starts anywhere in `space`.
+    fn visit<T>(
+        &mut self,
+        process: &'a Process,
+        space: SpaceId,
+        explore: impl FnOnce(&mut Inquiry<'_, 'a>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let (progress, home) = (&mut *self.progress, self.home);
+        self.session
+            .visit(process, space, |session| explore(&mut Inquiry { session, progress, home }))
+    }
+
+    /// Of a process that ended by its own doing.
+    fn explain_end(&mut self, process: &'a Process) -> Result<Explanation, Error> {
+        self.stage("replaying to the failure");
+        let mut failures = suspects::failures(self.session, process)?;
+        failures.retain(|it| it.pid == process.pid);
+        if failures.is_empty() && !culprit::has_failed(process) {
+            let summary = "There is nothing to explain: no crash, failed assertion, panic or hang.";
+            return Ok(Explanation::new(process.pid, None, summary));
+        }
+        self.session.search_limit = self.session.search_limit.min(SEARCH_LIMIT);
+        let space = crate::last_space(self.session.debugger.trace(), process);
+        self.visit(process, space, |inquiry| inquiry.explain_failure(&failures))
+    }
+}

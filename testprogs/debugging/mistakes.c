@@ -1,0 +1,165 @@
+/* build: -fstack-protector-strong -fno-builtin -Wno-use-after-free -Wno-infinite-recursion */
+/* Ways to fail under every schedule, for `replay explain`: the first argument names one. */
+#include <assert.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define APART __attribute__((noinline))
+
+struct account { long id, flags, balance; };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct account *volatile current;
+static volatile int length = 40, hits, seats = 1;
+
+/* It puts the threads in order, without being a synchronisation. */
+static volatile int step;
+
+static pthread_t start(void *(*work)(void *)) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, work, NULL);
+    return thread;
+}
+
+static void await_step(int wanted) {
+    while (step < wanted) usleep(200);
+}
+
+APART static void open_account(void) {
+    current = malloc(sizeof *current); /* ALLOCATES */
+    current->id = 7;
+}
+
+APART static void close_account(void) {
+    free(current); /* FREES */
+    hits++;
+}
+
+static void use_after_free(void) {
+    open_account();
+    close_account();
+    long id = current->id; /* USES */
+    assert(id == 7);
+}
+
+static void double_free(void) {
+    open_account();
+    close_account();
+    free(current); /* FREES_AGAIN */
+    hits++;
+}
+
+static void heap_overrun(void) {
+    char *name = malloc(24); /* ALLOCATES_NAME */
+    char *next = malloc(24);
+    memset(name, 'x', length); /* OVERRUNS */
+    free(next);
+    hits++;
+}
+
+APART static void stack_overrun(void) {
+    char name[16];
+    memset(name, 'x', length); /* SMASHES */
+    hits += name[3];
+}
+
+APART static int depth_of(int number) {
+    if (number == 0) return 0;
+    int below = depth_of(number - 2); /* RECURS */
+    hits = below;
+    return below + 1;
+}
+
+static void recursion(void) {
+    hits = depth_of(length + 1);
+}
+
+static void *open_late(void *unused) {
+    step = 1;
+    sleep(100); /* DAWDLES */
+    open_account();
+    return unused;
+}
+
+static void unwritten(void) {
+    start(open_late);
+    await_step(1);
+    usleep(20000);
+    hits = current->balance; /* TOO_EARLY */
+}
+
+static void uninitialised(void) {
+    open_account();
+    current->balance = 5;
+    close_account();
+    current = malloc(sizeof *current); /* ALLOCATES_AGAIN */
+    assert(current->balance == 0);
+}
+
+static void *count_hit(void *unused) {
+    await_step(1);
+    hits++; /* INTRUDES */
+    step = 2;
+    return unused;
+}
+
+static void lost_update(void) {
+    pthread_t thread = start(count_hit);
+    int seen = hits; /* READS_HITS */
+    step = 1;
+    await_step(2);
+    hits = seen + 1; /* WRITES_HITS */
+    pthread_join(thread, NULL);
+    assert(hits == 2);
+}
+
+static void *take_seat(void *unused) {
+    await_step(1);
+    pthread_mutex_lock(&lock);
+    seats--; /* TAKES_FIRST */
+    pthread_mutex_unlock(&lock);
+    return unused;
+}
+
+static void check_then_act(void) {
+    pthread_t thread = start(take_seat);
+    pthread_mutex_lock(&lock);
+    int has_seat = seats > 0; /* CHECKS */
+    pthread_mutex_unlock(&lock);
+    step = 1;
+    pthread_join(thread, NULL);
+    if (has_seat) {
+        pthread_mutex_lock(&lock);
+        seats--; /* ACTS */
+        pthread_mutex_unlock(&lock);
+    }
+    assert(seats >= 0);
+}
+
+APART static void measure(void) {
+    length = length * 3; /* MISCOUNTS */
+}
+
+static void bad_status(void) {
+    measure();
+    if (length > 100) {
+        fprintf(stderr, "too long\n");
+        exit(3);
+    }
+}
+
+#define WAY(name) {#name, name}
+
+int main(int count, char **words) {
+    static const struct { const char *name; void (*fail)(void); } ways[] = {
+        WAY(use_after_free), WAY(double_free), WAY(heap_overrun), WAY(stack_overrun),
+        WAY(recursion), WAY(unwritten), WAY(uninitialised), WAY(lost_update), WAY(check_then_act),
+        WAY(bad_status),
+    };
+    for (size_t i = 0; count > 1 && i < sizeof ways / sizeof *ways; i++)
+        if (!strcmp(words[1], ways[i].name)) ways[i].fail();
+    return 0;
+}
