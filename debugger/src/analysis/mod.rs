@@ -1,3 +1,6 @@
 //! Analyses of a whole run, or of the way to one moment.
 
+pub mod allocator;
 pub mod explain;
+pub mod naming;
+pub mod races;

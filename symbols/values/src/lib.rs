@@ -18,6 +18,7 @@ mod floats;
 mod library;
 mod location;
 mod names;
+mod naming;
 mod print;
 mod registers;
 mod results;
@@ -26,6 +27,7 @@ mod types;
 mod value;
 mod variables;
 
+pub use naming::{Named, Wanted};
 pub use print::Style;
 pub use value::Value;
 pub use variables::Variable;

@@ -81,6 +81,8 @@ impl Eq for Place {}
 pub struct Traps {
     pub breakpoints: Vec<Breakpoint>,
     pub watchpoints: Vec<Watchpoint>,
+    /// The only task whose accesses hit them.
+    pub watcher: Option<TaskId>,
     /// Signal `n` is bit `n - 1`.
     pub signals: u64,
 }

@@ -316,9 +316,9 @@ impl Replay {
             Effect::Sent { range, .. } => (range, false),
             _ => return self.effect(effect),
         };
-        let mut touches = self.session.armed.touches_of(range, writes);
+        let mut touches = self.session.armed.touches_of(self.current, range, writes);
         if let Effect::Move { range, .. } = *effect {
-            touches.extend(self.session.armed.touches_of(range, true));
+            touches.extend(self.session.armed.touches_of(self.current, range, true));
         }
         self.effect(effect)?;
         if let Some(place) = self.session.notes.last_event {

@@ -23,7 +23,8 @@ impl Replay {
             let place = self.visit(Next::Ordinary);
             let now = place.moment.position;
             self.load_fs_base();
-            let before_touch = self.session.armed.iterations_before_touch(self.machine);
+            let before_touch =
+                self.session.armed.iterations_before_touch(self.current, self.machine);
             let touches =
                 if before_touch == Some(0) { self.session.armed.touches() } else { [].into() };
             let exact = (approach == Approach::Exact).then_some(target);
@@ -112,7 +113,7 @@ impl Replay {
             idle_left = idle_left.saturating_sub(1);
             let is_quiet = idle_left > 0
                 && armed.breakpoints_hit(task, registers).next().is_none()
-                && armed.iterations_before_touch(machine).is_none();
+                && armed.iterations_before_touch(task, machine).is_none();
             is_quiet || (registers.pc == now.pc && machine.position() == now)
         };
         // SAFETY: the machine and the fault handler are installed.

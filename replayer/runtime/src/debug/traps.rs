@@ -113,6 +113,11 @@ impl Armed {
     }
 
     #[inline]
+    fn watches(&self, task: TaskId) -> bool {
+        self.is_watching() && self.traps.watcher.is_none_or(|only| only == task)
+    }
+
+    #[inline]
     pub fn breakpoints_hit(
         &mut self,
         task: TaskId,
@@ -130,18 +135,19 @@ impl Armed {
     }
 
     /// For an access that an event makes.
-    pub fn touches_of(&self, range: Range, writes: bool) -> Vec<Touch> {
+    pub fn touches_of(&self, task: TaskId, range: Range, writes: bool) -> Vec<Touch> {
         self.traps
             .watchpoints
             .iter()
+            .filter(|_| self.watches(task))
             .filter_map(|it| Touch::new(it, range, !writes, writes))
             .collect()
     }
 
     /// How many iterations of the instruction at pc pass before one touches watched memory. An
     /// ordinary instruction is its own first iteration.
-    pub fn iterations_before_touch(&mut self, machine: &Machine) -> Option<u64> {
-        if !self.is_watching() {
+    pub fn iterations_before_touch(&mut self, task: TaskId, machine: &Machine) -> Option<u64> {
+        if !self.watches(task) {
             return None;
         }
         let registers = machine.registers();

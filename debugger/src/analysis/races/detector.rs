@@ -1,0 +1,427 @@
+//! The observer that finds the conflicts which no synchronisation orders.
+
+use super::channels::Channels;
+use super::functions::Primitive;
+use super::memory::{Conflict, Manner, Memory};
+use super::plans::{Ending, Owner, Plan, Planner, Step};
+use super::shadow::{Cell, GRANULE, Kind};
+use super::threads::{Pending, Thread};
+use crate::analysis::allocator::{Allocator, Block, Change};
+use crate::timeline::observation::{Access, Code, Observer, Run};
+use crate::timeline::{Moment, Place};
+use foldhash::HashMap;
+use iced_x86::Instruction;
+use retake_symbols::Sources;
+use retake_trace_format::record::{Call, Record};
+use retake_trace_format::{Range, TaskId, Trace};
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::rc::Rc;
+
+/// Of the pairs of sites that are kept.
+const MAX_SUSPECTS: usize = 10_000;
+
+/// One occurrence of a conflict.
+#[derive(Clone, Copy)]
+pub struct Sighting {
+    pub conflict: Conflict,
+    /// Of the later access.
+    pub moment: Moment,
+    pub earlier_task: TaskId,
+    pub block: Option<Block>,
+    /// Counts the sightings.
+    pub number: u64,
+}
+
+/// The first and the last sighting of one pair of sites.
+pub type Suspect = [Sighting; 2];
+
+/// The suspects, by the later site and the traits of both cells.
+#[derive(Default)]
+pub struct Suspects {
+    pub all: HashMap<(u32, u32, bool), Suspect>,
+    /// Conflicts outside these are of no interest, unless there are none.
+    pub ranges: Vec<Range>,
+    pub has_more: bool,
+    sightings: u64,
+}
+
+pub struct Detector<'d> {
+    pub planner: &'d mut Planner,
+    sources: &'d Sources,
+    pub trace: &'d Trace,
+    progress: &'d mut dyn FnMut(Place),
+    plans: Vec<Plan>,
+    /// The owner and the site of each instruction that is not in a run.
+    irregular_sites: HashMap<u64, (Owner, u32)>,
+    pub core: Core,
+}
+
+/// All that a run changes.
+pub struct Core {
+    pub task: TaskId,
+    pub thread: Thread,
+    /// The owner of the code that needs no closer look now.
+    routine: Owner,
+    /// A second thread has been made.
+    pub is_threaded: bool,
+    pub others: HashMap<TaskId, Thread>,
+    pub memory: Memory,
+    pub allocator: Allocator,
+    pub channels: Channels,
+    /// The number of threads for which each waits.
+    pub barriers: HashMap<u64, usize>,
+    /// The ends of the anonymous mappings, by their starts. Stacks are among them.
+    pub mappings: BTreeMap<u64, u64>,
+    /// The system call to which the next effects belong, and its result.
+    pub call: Option<(Call, i64)>,
+    pub is_exiting: bool,
+    pub suspects: Suspects,
+    /// The past has been forgotten, for lack of room.
+    pub has_restarted: bool,
+}
+
+impl<'d> Detector<'d> {
+    pub fn new(
+        planner: &'d mut Planner,
+        allocator: Allocator,
+        (sources, trace): (&'d Sources, &'d Trace),
+        first: TaskId,
+        progress: &'d mut dyn FnMut(Place),
+    ) -> Self {
+        let mut memory = Memory::new();
+        let slot = memory.clocks.start(first, Default::default());
+        memory.switch_to(slot);
+        let core = Core {
+            task: first,
+            thread: Thread::new(slot),
+            routine: Owner::Linkage,
+            is_threaded: false,
+            others: HashMap::default(),
+            memory,
+            allocator,
+            channels: Channels::default(),
+            barriers: HashMap::default(),
+            mappings: BTreeMap::new(),
+            call: None,
+            is_exiting: false,
+            suspects: Suspects::default(),
+            has_restarted: false,
+        };
+        let (plans, irregular_sites) = Default::default();
+        Self { planner, sources, trace, progress, plans, irregular_sites, core }
+    }
+
+    pub fn taps(&self) -> Vec<u64> {
+        self.planner.primitives.keys().copied().chain(self.core.allocator.taps()).collect()
+    }
+}
+
+impl Observer for Detector<'_> {
+    fn learn(&mut self, code: &Rc<Code>) {
+        let pc = code.instructions[0].ip();
+        let is_tapped = self.core.allocator.entries().contains_key(&pc)
+            || self.planner.primitives.contains_key(&pc);
+        self.core.allocator.learn(code);
+        self.plans.push(self.planner.plan(code, self.sources, is_tapped));
+    }
+
+    #[inline]
+    fn run(&mut self, run: Run<'_>) {
+        let (plan, core) = (&self.plans[run.code.id as usize], &mut self.core);
+        if plan.routine != Some(core.routine)
+            || run.task != core.task
+            || run.instructions != run.code.instructions.len()
+        {
+            return core.run_closely(run, plan);
+        }
+        if core.is_threaded {
+            for step in &plan.steps {
+                core.step(&run, step);
+            }
+        }
+        if plan.ending != Ending::Other {
+            core.follow_branch(&run, plan);
+            core.routine = core.thread.context.owner;
+        }
+    }
+
+    fn irregular(&mut self, at: Moment, instruction: &Instruction, accesses: &[Access]) {
+        let (core, pc) = (&mut self.core, instruction.ip());
+        core.switch_to(at.task);
+        let &mut (owner, site) = self.irregular_sites.entry(pc).or_insert_with(|| {
+            let owner = self.planner.owner_of(pc);
+            (owner, self.planner.site_of(pc, owner))
+        });
+        if !core.is_threaded || core.is_muted() || owner == Owner::Linkage {
+            return;
+        }
+        let context = core.thread.context;
+        let (site, manner) = (context.site(site), context.manner(false));
+        for access in accesses {
+            if instruction.has_lock_prefix() {
+                core.memory.atomic(access.range, site, [true; 2], manner);
+                continue;
+            }
+            let direction = if access.writes { Cell::WRITE } else { 0 };
+            let traits = Cell::kind_bits(context.kind_of_deputy()) | Cell::site_bits(site);
+            core.memory.access(access.range, traits | direction, manner);
+        }
+        core.collect(at, site);
+    }
+
+    fn record(&mut self, at: Moment, record: &Record) {
+        self.core.switch_to(at.task);
+        self.core.allocator.record(at, record);
+        self.core.apply(self.trace, at, record);
+        self.core.routine = Owner::Linkage;
+    }
+
+    fn progress(&mut self, place: Place) -> ControlFlow<()> {
+        if self.core.memory.is_exhausted() {
+            self.core.memory.restart();
+            self.core.channels.restart();
+            self.core.has_restarted = true;
+        }
+        (self.progress)(place);
+        ControlFlow::Continue(())
+    }
+}
+
+impl Core {
+    pub fn switch_to(&mut self, task: TaskId) {
+        if task != self.task {
+            let thread = self.others.remove(&task).unwrap_or_else(|| {
+                let known = self.memory.clocks.release_all();
+                Thread::new(self.memory.clocks.start(task, known))
+            });
+            let (old, thread) = (self.task, std::mem::replace(&mut self.thread, thread));
+            if !std::mem::take(&mut self.is_exiting) {
+                self.others.insert(old, thread);
+            } else {
+                self.memory.clocks.end(thread.slot);
+            }
+            (self.task, self.routine) = (task, Owner::Linkage);
+            self.memory.switch_to(self.thread.slot);
+        }
+    }
+
+    /// Whether the thread is in the allocator or a primitive, whose accesses do not count.
+    pub fn is_muted(&self) -> bool {
+        self.thread.pending.is_some() || self.allocator.is_inside(self.task)
+    }
+
+    /// An access that is not atomic.
+    #[inline(always)]
+    fn step(&mut self, run: &Run<'_>, step: &Step) {
+        let (address, context) = (run.words[usize::from(step.word)], &self.thread.context);
+        let traits = u64::from(step.traits & context.kept | context.imposed);
+        let (offset, size) = (address % GRANULE, u64::from(step.size));
+        if offset + size <= GRANULE {
+            let new = Cell(self.memory.epoch | traits | ((1 << size) - 1) << offset);
+            if self.memory.shadow.existing(address).is_some_and(|it| it[new.home()].covers(new)) {
+                return;
+            }
+        }
+        self.step_anew(run, step, traits);
+    }
+
+    #[inline(never)]
+    fn step_anew(&mut self, run: &Run<'_>, step: &Step, traits: u64) {
+        const RUNTIME_STORE: u64 = (Kind::Runtime as u64) << 16 | Cell::WRITE;
+        let range = Range::new(run.words[usize::from(step.word)], step.size.into());
+        let manner = self.thread.context.manner(range.length <= GRANULE);
+        self.memory.access(range, traits, manner);
+        if traits & (Cell::KIND | Cell::WRITE) == RUNTIME_STORE {
+            self.thread.may_have_released |= !step.is_in_frame && !manner.is_private;
+        }
+        if !self.memory.conflicts.is_empty() {
+            self.collect(run.moment(step.instruction.into()), self.thread.context.site(step.site));
+        }
+    }
+
+    #[inline(always)]
+    fn follow_branch(&mut self, run: &Run<'_>, plan: &Plan) {
+        match plan.ending {
+            Ending::Call { word, site } => self.thread.call(run.words[usize::from(word)], site),
+            Ending::Return => self.thread.return_from(run.words[run.words.len() - 1]),
+            Ending::Other => return,
+        }
+        // If a store turns out to be a release, its epoch should hold nothing that came after.
+        if self.thread.may_have_released && self.thread.context.owner != Owner::Runtime {
+            self.thread.may_have_released = false;
+            self.memory.advance();
+        }
+    }
+
+    #[inline(never)]
+    fn run_closely(&mut self, run: Run<'_>, plan: &Plan) {
+        self.switch_to(run.task);
+        let is_whole = run.instructions == run.code.instructions.len();
+        let mut changes = [None; 2];
+        let is_allocating = self.allocator.run(run, |it| changes = [Some(it), changes[0]]);
+        changes.into_iter().rev().flatten().for_each(|change| self.change_heap(change));
+        if let Some(primitive) = plan.primitive.filter(|_| !is_allocating && !self.is_muted()) {
+            self.begin(primitive, &run);
+        }
+        if let Some(pending) = self.thread.pending.filter(|_| is_whole && !is_allocating) {
+            self.end_if_left(pending, &run, plan);
+        } else if !is_allocating && self.thread.pending.is_none() && plan.owner != Owner::Linkage {
+            self.thread.context.enter(plan);
+            let ran = plan.steps.iter().filter(|it| usize::from(it.instruction) < run.instructions);
+            for step in ran.take(if self.is_threaded { usize::MAX } else { 0 }) {
+                self.step_closely(&run, step);
+            }
+        }
+        if is_whole {
+            self.follow_branch(&run, plan);
+        }
+        self.routine = if self.is_muted() { Owner::Linkage } else { self.thread.context.owner };
+    }
+
+    fn step_closely(&mut self, run: &Run<'_>, step: &Step) {
+        let word = usize::from(step.word);
+        let has_effect = !step.is_conditional || run.words[word + 1] as u8 != 0;
+        if step.cell().kind() == Kind::Atomic {
+            let (context, range) =
+                (self.thread.context, Range::new(run.words[word], step.size.into()));
+            let (site, writes) = (context.site(step.site), step.cell().writes() && has_effect);
+            self.memory.atomic(range, site, [step.reads, writes], context.manner(true));
+            self.collect(run.moment(step.instruction.into()), site);
+        } else if has_effect {
+            self.step(run, step);
+        }
+    }
+
+    fn change_heap(&mut self, change: Change) {
+        let context = self.thread.context;
+        match change {
+            _ if !self.is_threaded => {}
+            Change::Allocated(block) => self.memory.clear(block.range),
+            Change::Freed(Block { range, freed: Some(at), .. })
+                if context.kind_of_deputy() != Kind::Runtime && self.thread.pending.is_none() =>
+            {
+                self.memory.free(range, context.caller());
+                self.collect(at, context.caller());
+            }
+            Change::Freed(_) => {}
+            // Whoever had the memory before has finished with it.
+            Change::AllocatedUnseen => {
+                let all = self.memory.clocks.release_all();
+                self.memory.acquire_from(&all);
+                self.memory.switch_to(self.thread.slot);
+            }
+        }
+    }
+
+    /// Takes the conflicts of the access at `moment`.
+    #[inline]
+    pub fn collect(&mut self, moment: Moment, site: u32) {
+        while let Some(conflict) = self.memory.conflicts.pop() {
+            self.sight(conflict, moment, site);
+        }
+    }
+
+    fn sight(&mut self, conflict: Conflict, moment: Moment, site: u32) {
+        let Suspects { all, ranges, has_more, sightings } = &mut self.suspects;
+        let Conflict { range, earlier, later } = conflict;
+        let is_wanted = ranges.is_empty() || ranges.iter().any(|it| it.overlaps(range));
+        let Some(earlier_task) = self.memory.clocks.task_of(earlier.epoch()).filter(|_| is_wanted)
+        else {
+            return;
+        };
+        *sightings += 1;
+        let block = self.allocator.heap.block_at(range.start);
+        let sighting = Sighting { conflict, moment, earlier_task, block, number: *sightings };
+        let traits = earlier.0 & (Cell::SITE | Cell::KIND | Cell::WRITE);
+        let key = (site, traits as u32, later.writes());
+        if let Some([_, last]) = all.get_mut(&key) {
+            *last = sighting;
+        } else if all.len() < MAX_SUSPECTS {
+            all.insert(key, [sighting; 2]);
+        } else {
+            *has_more = true;
+        }
+    }
+
+    fn begin(&mut self, primitive: Primitive, run: &Run<'_>) {
+        let Some(&[object, second, third, _, stack]) = run.words.first_chunk() else { return };
+        let (manner, site) = (self.thread.context.manner(true), self.thread.context.caller());
+        self.thread.pending = Some(Pending {
+            primitive,
+            arguments: [object, second],
+            stack,
+            manner,
+            is_settled: false,
+        });
+        if primitive == Primitive::MakeBarrier {
+            self.barriers.insert(object, third as u32 as usize);
+        }
+        if !self.is_threaded || matches!(primitive, Primitive::Create | Primitive::MakeBarrier) {
+            return;
+        }
+        self.memory.use_lock(object, site);
+        self.collect(run.moment(0), site);
+        match primitive {
+            Primitive::Unlock | Primitive::Signal | Primitive::Barrier => {
+                self.memory.release_lock(object, manner, false);
+            }
+            Primitive::Wait => self.memory.release_lock(second, manner, false),
+            Primitive::UnlockEither => {
+                let index = self.thread.reading.iter().rposition(|it| *it == object);
+                let was_reading = index.map(|it| self.thread.reading.remove(it)).is_some();
+                self.memory.release_lock(object, manner, was_reading);
+            }
+            _ => {}
+        }
+    }
+
+    fn end_if_left(&mut self, pending: Pending, run: &Run<'_>, plan: &Plan) {
+        let result = match (plan.ending, run.words) {
+            (Ending::Return, &[.., result, stack]) if stack == pending.stack => result as i32,
+            // A thread that is cancelled in a wait takes its mutex again.
+            (Ending::Return, &[.., stack]) if stack > pending.stack => 0,
+            (Ending::Call { word, .. }, words) if words[usize::from(word)] >= pending.stack => 0,
+            _ => return,
+        };
+        let Pending { primitive, arguments: [object, mutex], manner, .. } = pending;
+        let has_succeeded = [0, libc::EOWNERDEAD].contains(&result);
+        match primitive {
+            Primitive::Lock if has_succeeded => self.memory.acquire_lock(object, manner, false),
+            Primitive::WriteLock if has_succeeded => self.memory.acquire_lock(object, manner, true),
+            Primitive::ReadLock if has_succeeded => {
+                self.thread.reading.push(object);
+                self.memory.acquire_lock(object, manner, false);
+            }
+            Primitive::Wait => {
+                self.memory.acquire_lock(mutex, manner, false);
+                if has_succeeded {
+                    self.memory.acquire_lock(object, manner, false);
+                }
+            }
+            Primitive::Barrier if !pending.is_settled => self.open_barrier(object, manner),
+            _ => {}
+        }
+        self.thread.pending = None;
+    }
+
+    /// The others acquire now as well, before the first has come round to the barrier again.
+    fn open_barrier(&mut self, barrier: u64, manner: Manner) {
+        let waits = |thread: &&mut Thread| {
+            thread.pending.is_some_and(|it| {
+                (it.primitive, it.arguments[0], it.is_settled)
+                    == (Primitive::Barrier, barrier, false)
+            })
+        };
+        let others: Vec<_> = self.others.values_mut().filter(waits).collect();
+        if self.barriers.get(&barrier) == Some(&(others.len() + 1)) {
+            for thread in others {
+                self.memory.switch_to(thread.slot);
+                self.memory.acquire_lock(barrier, manner, false);
+                thread.pending = thread.pending.map(|it| Pending { is_settled: true, ..it });
+            }
+            self.memory.switch_to(self.thread.slot);
+        }
+        self.memory.acquire_lock(barrier, manner, false);
+    }
+}

@@ -1,0 +1,340 @@
+//! Checks each access against those that are remembered, and passes clocks through the memory that
+//! synchronises.
+
+use super::clocks::{Clock, Clocks};
+use super::shadow::{Cell, GRANULE, Granule, Kind, Shadow, granules};
+use foldhash::HashMap;
+use retake_trace_format::{PAGE, Range};
+
+/// Of granules that synchronise. With few threads, each takes about 200 bytes.
+const MAX_OBJECTS: usize = 4_000_000;
+/// More releases than this do not come between two looks at the clocks.
+const CLOCK_MARGIN: u32 = 1 << 26;
+
+/// Some bytes of a granule through which threads synchronise.
+#[derive(Default)]
+struct Object {
+    bytes: u64,
+    released: Clock,
+    /// What the readers of a read-write lock released. Only a writer acquires it.
+    released_by_readers: Clock,
+    /// It has been released outside the library functions whose locks do not count.
+    is_public: bool,
+    /// An atomic operation has written it. Otherwise it was judged by its use.
+    is_certain: bool,
+}
+
+/// Two accesses with no order between them.
+#[derive(Clone, Copy, Debug)]
+pub struct Conflict {
+    pub range: Range,
+    pub earlier: Cell,
+    pub later: Cell,
+}
+
+/// How an access is made, beyond what its cell says.
+#[derive(Clone, Copy, Default)]
+pub struct Manner {
+    /// It is one instruction's, and no wider than a register.
+    pub is_scalar: bool,
+    /// It is made within a function such as `printf`, whose locks order nothing of the program's.
+    pub is_private: bool,
+}
+
+pub struct Memory {
+    pub shadow: Shadow,
+    pub clocks: Clocks,
+    objects: HashMap<u64, Vec<Object>>,
+    /// That of the running thread.
+    pub slot: usize,
+    /// Its epoch, as in a cell.
+    pub epoch: u64,
+    /// For the caller to take away.
+    pub conflicts: Vec<Conflict>,
+}
+
+enum Verdict {
+    Race,
+    /// One of them is taken for an atomic move.
+    Synchronisation,
+    Harmless,
+}
+
+fn judge(earlier: Cell, later: Cell, manner: Manner) -> Verdict {
+    use Kind::*;
+    match (earlier.kind(), later.kind()) {
+        (Atomic, Atomic) => Verdict::Harmless,
+        // A thread's last steps tidy the allocator's lists.
+        (Free, Runtime) if later.writes() || !manner.is_private => Verdict::Harmless,
+        (Free | Plain, _) | (_, Free | Plain) => Verdict::Race,
+        (Data, Runtime | Atomic) | (Runtime | Atomic, Data) => Verdict::Harmless,
+        (Data, _) | (_, Data) => Verdict::Race,
+        (LikelyPlain, Atomic) | (Atomic, LikelyPlain) => Verdict::Synchronisation,
+        (LikelyPlain, _) | (_, LikelyPlain) => Verdict::Race,
+        _ if manner.is_scalar && !manner.is_private => Verdict::Synchronisation,
+        _ => Verdict::Harmless,
+    }
+}
+
+/// Stores `new`, in place of what it makes redundant or else of the least useful cell.
+#[inline]
+fn remember(granule: &mut Granule, new: Cell, known: &Clock) {
+    let (home, watched) = (new.home(), granule[0].0 & Cell::WATCHED);
+    let old = Cell(granule[home].0 & !Cell::WATCHED);
+    if (old.0 ^ new.0) & Cell::IDENTITY == 0 {
+        granule[home] = Cell(new.0 | old.bytes() | watched);
+        return;
+    }
+    let is_weak = matches!(new.kind(), Kind::Atomic | Kind::Runtime);
+    let (mut bytes, epoch) = (new.bytes(), new.epoch());
+    for cell in granule.iter_mut().filter(|cell| cell.bytes() != 0) {
+        if (cell.0 ^ new.0) & Cell::IDENTITY == 0 {
+            bytes |= std::mem::replace(cell, Cell::EMPTY).bytes();
+        } else if known.knows(cell.epoch())
+            // A thread's read and write in one epoch may be at two lines, which both race.
+            && (cell.writes() == new.writes() || new.writes() && cell.epoch() != epoch)
+            && (!is_weak || cell.kind() == new.kind())
+        {
+            cell.0 &= !new.bytes();
+        }
+    }
+    let displaced = std::mem::replace(&mut granule[home], Cell(new.0 | bytes | watched));
+    if displaced.bytes() != 0 {
+        let worth = |cell: Cell| match cell.bytes() {
+            0 => 0,
+            _ => 1 + u32::from(!known.knows(cell.epoch())) + 2 * u32::from(cell.writes()),
+        };
+        let spare = if worth(granule[2]) < worth(granule[3]) { granule[3] } else { granule[2] };
+        (granule[2], granule[3]) = (Cell(displaced.0 & !Cell::WATCHED), spare);
+    }
+}
+
+fn watch(granule: &mut Granule) {
+    granule[..2].iter_mut().for_each(|cell| cell.0 |= Cell::WATCHED);
+}
+
+impl Memory {
+    pub fn new() -> Self {
+        let (clocks, objects, conflicts) = Default::default();
+        Self { shadow: Shadow::new(), clocks, objects, slot: 0, epoch: 0, conflicts }
+    }
+
+    pub fn switch_to(&mut self, slot: usize) {
+        (self.slot, self.epoch) = (slot, Cell::epoch_bits(self.clocks.epoch(slot)));
+    }
+
+    pub fn advance(&mut self) {
+        self.clocks.advance(self.slot);
+        self.switch_to(self.slot);
+    }
+
+    pub fn acquire_from(&mut self, released: &Clock) {
+        self.clocks.acquire(self.slot, released);
+    }
+
+    /// The running thread's clock, for something other than memory to carry.
+    pub fn release_into(&mut self, released: &mut Clock) {
+        released.join(self.clocks.of(self.slot));
+        self.advance();
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.shadow.is_full()
+            || self.objects.len() > MAX_OBJECTS
+            || self.clocks.latest() > Cell::MAX_CLOCK - CLOCK_MARGIN
+    }
+
+    /// Forgets the past, which hides the races that reach back into it, and makes none up.
+    pub fn restart(&mut self) {
+        (self.shadow, self.objects) = (Shadow::new(), HashMap::default());
+        self.clocks.restart();
+        self.switch_to(self.slot);
+    }
+
+    /// The memory begins a new life.
+    pub fn clear(&mut self, range: Range) {
+        self.shadow.clear(range, |start| drop(self.objects.remove(&start)));
+    }
+
+    /// `traits` are a cell's kind, site and direction. It is no atomic operation.
+    #[inline(never)]
+    pub fn access(&mut self, range: Range, traits: u64, manner: Manner) {
+        for (start, bytes) in granules(range) {
+            let new = Cell(self.epoch | traits | bytes);
+            if !self.shadow.granule(start)[new.home()].covers(new) {
+                self.touch(start, new, manner);
+            }
+        }
+    }
+
+    /// The same within the granule at `start`.
+    #[inline]
+    pub fn touch(&mut self, start: u64, new: Cell, manner: Manner) {
+        let (granule, known) = (self.shadow.granule(start), self.clocks.of(self.slot));
+        let is_unordered = |cell: &Cell| cell.conflicts_with(new) && !known.knows(cell.epoch());
+        if granule[0].is_watched() || granule.iter().any(is_unordered) {
+            self.touch_contended(start, new, manner);
+        } else {
+            remember(granule, new, known);
+        }
+    }
+
+    #[inline(never)]
+    fn touch_contended(&mut self, start: u64, new: Cell, manner: Manner) {
+        if let Some(objects) = self.objects.get_mut(&start)
+            && let Some(object) = objects.iter().find(|it| it.bytes & new.bytes() != 0)
+        {
+            let may_be_atomic = match new.kind() {
+                Kind::LikelyPlain | Kind::Unknown | Kind::Runtime => true,
+                Kind::Data => object.is_certain,
+                _ => false,
+            };
+            if may_be_atomic && manner.is_scalar {
+                let new = Cell(new.0 & !Cell::KIND | Cell::kind_bits(Kind::Atomic));
+                return self.synchronise(start, new, !new.writes(), manner);
+            } else if new.writes() && !may_be_atomic {
+                objects.retain(|it| it.bytes & new.bytes() == 0);
+            }
+        }
+        if self.check(start, new, manner) && new.writes() {
+            self.release(start, new.bytes(), manner, false);
+            self.advance();
+        }
+    }
+
+    /// Remembers `new`, and returns whether its use shows that it synchronises.
+    fn check(&mut self, start: u64, new: Cell, manner: Manner) -> bool {
+        let mut synchronises = false;
+        for cell in *self.shadow.granule(start) {
+            if !cell.conflicts_with(new) || self.clocks.of(self.slot).knows(cell.epoch()) {
+                continue;
+            }
+            watch(self.shadow.granule(start));
+            let bytes = cell.bytes() & new.bytes();
+            match judge(cell, new, manner) {
+                Verdict::Race => {
+                    let first = u64::from(bytes.trailing_zeros());
+                    let length = u64::from((bytes >> first).trailing_ones());
+                    let range = Range::new(start + first, length);
+                    self.conflicts.push(Conflict { range, earlier: cell, later: new });
+                }
+                Verdict::Synchronisation => {
+                    synchronises = true;
+                    let released =
+                        cell.writes().then(|| self.clocks.release_in_hindsight(cell.epoch()));
+                    let object = object_at(&mut self.objects, start, bytes);
+                    object.is_public = true;
+                    object.released.join(&released.unwrap_or_default());
+                }
+                Verdict::Harmless => {}
+            }
+        }
+        if synchronises && !new.writes() {
+            self.acquire(start, new.bytes(), manner);
+        }
+        remember(self.shadow.granule(start), new, self.clocks.of(self.slot));
+        synchronises
+    }
+
+    /// Every atomic read acquires and every atomic write releases, as the code does not say more.
+    pub fn atomic(&mut self, range: Range, site: u32, [reads, writes]: [bool; 2], manner: Manner) {
+        let traits = Cell::kind_bits(Kind::Atomic) | Cell::site_bits(site);
+        for (start, bytes) in granules(range) {
+            let new = Cell(self.epoch | traits | bytes | if writes { Cell::WRITE } else { 0 });
+            let granule = self.shadow.granule(start);
+            if !writes && granule[new.home()].covers(new) {
+                continue;
+            }
+            self.synchronise(start, new, reads, manner);
+            if writes {
+                object_at(&mut self.objects, start, bytes).is_certain = true;
+            }
+        }
+    }
+
+    fn synchronise(&mut self, start: u64, new: Cell, reads: bool, manner: Manner) {
+        if reads {
+            self.acquire(start, new.bytes(), manner);
+        }
+        if self.check(start, new, manner) && reads {
+            self.acquire(start, new.bytes(), manner);
+        }
+        if new.writes() {
+            self.release(start, new.bytes(), manner, false);
+            self.advance();
+        }
+    }
+
+    fn acquire(&mut self, start: u64, bytes: u64, manner: Manner) {
+        for object in self.objects.get(&start).into_iter().flatten() {
+            if object.bytes & bytes != 0 && (object.is_public || !manner.is_private) {
+                self.clocks.acquire(self.slot, &object.released);
+            }
+        }
+    }
+
+    fn release(&mut self, start: u64, bytes: u64, manner: Manner, is_reader: bool) {
+        watch(self.shadow.granule(start));
+        let object = object_at(&mut self.objects, start, bytes);
+        object.is_public |= !manner.is_private;
+        let released =
+            if is_reader { &mut object.released_by_readers } else { &mut object.released };
+        released.join(self.clocks.of(self.slot));
+    }
+
+    /// A function has used the lock at `address`, which must not be freed or made meanwhile.
+    pub fn use_lock(&mut self, address: u64, site: u32) {
+        let (start, bytes) = lock_word(address);
+        let traits = Cell::kind_bits(Kind::Atomic) | Cell::site_bits(site);
+        self.check(start, Cell(self.epoch | traits | bytes), Manner::default());
+    }
+
+    pub fn acquire_lock(&mut self, address: u64, manner: Manner, excludes_readers: bool) {
+        let (start, bytes) = lock_word(address);
+        self.acquire(start, bytes, manner);
+        if excludes_readers {
+            let objects = self.objects.get(&start).into_iter().flatten();
+            for object in objects.filter(|object| object.bytes & bytes != 0) {
+                self.clocks.acquire(self.slot, &object.released_by_readers);
+            }
+        }
+    }
+
+    pub fn release_lock(&mut self, address: u64, manner: Manner, is_reader: bool) {
+        let (start, bytes) = lock_word(address);
+        self.release(start, bytes, manner, is_reader);
+        self.advance();
+    }
+
+    /// Freeing is a write of the whole block. Of a large one, only the start is remembered so.
+    pub fn free(&mut self, block: Range, site: u32) {
+        let traits = Cell::kind_bits(Kind::Free) | Cell::site_bits(site) | Cell::WRITE;
+        let head = Range::new(block.start, block.length.min(PAGE));
+        self.access(head, traits, Manner::default());
+        let mut rest = Range::between(head.end(), block.end());
+        while let Some(part) = self.shadow.first_known(rest) {
+            for (start, bytes) in granules(part) {
+                if self.shadow.granule(start).iter().any(|cell| cell.bytes() != 0) {
+                    self.touch(start, Cell(self.epoch | traits | bytes), Manner::default());
+                }
+            }
+            rest = Range::between(part.end(), rest.end());
+        }
+    }
+}
+
+/// A lock is known by its first four bytes, as a futex is.
+fn lock_word(address: u64) -> (u64, u64) {
+    (address & !(GRANULE - 1), 0xf << (address % GRANULE) & Cell::BYTES)
+}
+
+fn object_at(objects: &mut HashMap<u64, Vec<Object>>, start: u64, bytes: u64) -> &mut Object {
+    let objects = objects.entry(start).or_default();
+    let index = objects.iter().position(|object| object.bytes & bytes != 0).unwrap_or_else(|| {
+        objects.reserve_exact(1);
+        objects.push(Object::default());
+        objects.len() - 1
+    });
+    objects[index].bytes |= bytes;
+    &mut objects[index]
+}
