@@ -4,3 +4,4 @@ pub mod allocator;
 pub mod explain;
 pub mod naming;
 pub mod races;
+pub mod why;

@@ -130,6 +130,11 @@ impl<'a> Session<'a> {
         Ok(failures)
     }
 
+    /// The one that is marked at the current moment, if failures have been searched for.
+    pub(crate) fn known_failure_here(&self) -> Option<&Failure> {
+        self.failures.values().flatten().find(|it| it.mark.moment == self.moment())
+    }
+
     pub fn go_to_failure(&mut self, failure: &Failure) -> Result<Report, Error> {
         self.reporting(|session| {
             let causes = session.jump_to_mark(&failure.mark)?;

@@ -75,7 +75,7 @@ pub struct Recoveries {
 
 /// What an inspection did on the way.
 #[derive(Default)]
-pub(super) struct Findings {
+pub(crate) struct Findings {
     pub recoveries: Vec<Recovery>,
     pub is_out_of_reach: bool,
     pub reads: Vec<Range>,
@@ -175,7 +175,7 @@ impl Session<'_> {
         self.inspect_closely(frame, effort, look).map(|(outcome, _)| outcome)
     }
 
-    pub(super) fn inspect_closely<T>(
+    pub(crate) fn inspect_closely<T>(
         &mut self,
         frame: &StackFrame,
         effort: Effort,

@@ -66,6 +66,11 @@ impl Transcript {
         found.into_iter()
     }
 
+    /// For each time, the call that began to write `text`, and how many bytes it wrote before.
+    pub fn writes_of(&self, text: &[u8]) -> impl Iterator<Item = (Place, usize)> + use<'_> {
+        self.find(text).map(|(written, at)| written.call_of(at))
+    }
+
     /// Where `text` was written, each time, and all that follows it.
     pub fn occurrences(&self, text: &[u8]) -> impl Iterator<Item = (Place, &[u8])> + use<'_> {
         let length = text.len();
@@ -119,8 +124,7 @@ impl Session<'_> {
         self.jump(Start::End)?;
         self.debugger.check_interrupt()?;
         let transcript = Transcript::of(self.debugger.timeline.journal());
-        let found: Vec<_> =
-            transcript.find(text).map(|(written, at)| written.call_of(at)).collect();
+        let found: Vec<_> = transcript.writes_of(text).collect();
         let Some(&(place, offset)) = found.get(number.wrapping_sub(1)) else {
             return Ok((None, found.len()));
         };
@@ -135,7 +139,7 @@ impl Session<'_> {
     }
 
     /// The address of one of the bytes that the system call here writes.
-    fn source_of_write(&mut self, mut offset: u64) -> Result<Option<u64>, Error> {
+    pub(crate) fn source_of_write(&mut self, mut offset: u64) -> Result<Option<u64>, Error> {
         let registers = self.debugger.state(self.stand.task)?.registers;
         let (buffer, count) = (registers[Gpr::Rsi], registers[Gpr::Rdx]);
         match registers[Gpr::Rax] as i64 {

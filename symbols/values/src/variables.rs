@@ -3,7 +3,7 @@
 use crate::Context;
 use crate::names::Meaning;
 use crate::print::harmless;
-use retake_symbols::{Die, Scope, gimli};
+use retake_symbols::{Die, Line, Scope, gimli};
 use retake_trace_format::Range;
 
 /// Of blocks within blocks.
@@ -26,6 +26,10 @@ impl Variable {
 
     pub fn name(&self) -> String {
         harmless(&self.die.name().unwrap_or_default())
+    }
+
+    pub fn declared(&self) -> Option<Line> {
+        self.die.declared()
     }
 
     /// The code of the block that declares it.
