@@ -110,7 +110,7 @@ fn operand_of(instruction: &Instruction) -> Option<(Register, Register, u32, u64
 }
 
 /// The next instruction that writes what the first one reads.
-fn update_of<'c>(code: &'c Code, index: usize) -> Option<&'c Instruction> {
+fn update_of(code: &Code, index: usize) -> Option<&Instruction> {
     let operand = operand_of(&code.instructions[index])?;
     let writers = code.operands.iter().filter(|it| {
         usize::from(it.instruction) > index

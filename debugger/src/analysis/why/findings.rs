@@ -69,13 +69,14 @@ pub struct Ending {
     pub read: Option<Read>,
 }
 
+type HopKey = (u64, Option<SiteId>, Option<(u64, Option<SiteId>, bool)>);
+
 pub struct Findings {
     /// Each is a path: the one before it, and one more toll. The first is the empty path.
     tolls: Vec<(u32, Option<SiteId>, Toll)>,
     longer: HashMap<(u32, Option<SiteId>, Toll), u32>,
     pub candidates: HashMap<SiteId, Candidate>,
-    pub hops:
-        HashMap<(u64, Option<SiteId>, Option<(u64, Option<SiteId>, bool)>), (Piece, Option<Visit>)>,
+    pub hops: HashMap<HopKey, (Piece, Option<Visit>)>,
     pub ends: HashMap<(Option<SiteId>, Origin), Ending>,
     wanted_links: usize,
     /// A way that costs this much leads to nothing that would be listed.

@@ -21,8 +21,6 @@ pub struct Symptom {
     pub kind: Option<FailureKind>,
     /// The address of a fault, if the kernel gave one.
     pub address: Option<u64>,
-    /// The last line of error output, if that is all that marks the failure.
-    pub output: Option<Vec<u8>>,
 }
 
 fn words_for_signal(signal: i32, address: Option<u64>) -> String {
@@ -94,7 +92,7 @@ impl Inquiry<'_, '_> {
         if failure.line.as_ref().is_some_and(crate::analysis::explain::sites::is_own) {
             (claim.line, claim.function) = (failure.line.clone(), failure.function.clone());
         }
-        Ok(Symptom { claim, site, mark, place, kind: Some(failure.kind), address, output: None })
+        Ok(Symptom { claim, site, mark, place, kind: Some(failure.kind), address })
     }
 
     fn symptom_of_exit(&mut self) -> Result<Symptom, Error> {
@@ -112,6 +110,6 @@ impl Inquiry<'_, '_> {
         if claim.line.is_none() {
             claim.function = None;
         }
-        Ok(Symptom { claim, site, mark, place, kind: None, address: None, output })
+        Ok(Symptom { claim, site, mark, place, kind: None, address: None })
     }
 }
