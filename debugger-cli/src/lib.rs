@@ -26,5 +26,6 @@ pub mod status;
 pub mod store;
 pub mod text;
 mod tui;
+mod why;
 
 pub use replay::RunOptions;

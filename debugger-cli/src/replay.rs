@@ -2,7 +2,7 @@
 
 use crate::status::{Failure, Status};
 use crate::{
-    events, explain, gdb, info, list, order, pack, prompt, remove, report, run, store, text,
+    events, explain, gdb, info, list, order, pack, prompt, remove, report, run, store, text, why,
 };
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
@@ -100,6 +100,14 @@ Examples:
   replay explain                  Why the latest trace failed
   replay explain --json crash.trace | jq -r '.sections[].claims[].location'")]
     Explain(explain::Options),
+
+    /// Follow a value, or the symptom of a failure, back to the lines that made it
+    #[command(after_help = "\
+Examples:
+  replay why                                   What led to the latest trace's failure
+  replay why -e 'node->next' crash.trace       Where a value at the failure came from
+  replay why --at 2:1803:401136 -e total --json")]
+    Why(why::Options),
 
     /// Say what failed or hung, with backtraces and the last output, for a CI log
     #[command(after_help = "\
@@ -211,6 +219,7 @@ pub fn main() -> ExitCode {
         Command::Explain(options) => {
             print(|out| explain::print(&options, &cli.debugger.opening, out))
         }
+        Command::Why(options) => print(|out| why::print(&options, &cli.debugger.opening, out)),
         Command::Pack(options) => pack::run(&options),
         Command::Events(options) => print(|out| events::print(&options, out)),
         Command::Order(options) => print(|out| order::print(&options, out)),

@@ -10,6 +10,7 @@ use crate::status::{Failure, Status};
 use retake_debugger::Error;
 use retake_debugger::source::symbols::Syntax;
 use retake_debugger::source::{Mark, Session};
+use retake_debugger::timeline::Moment;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -34,6 +35,8 @@ pub struct Prompt<'a> {
     pub(super) latest_display: u32,
     pub(super) examining: Examining,
     pub(super) bookmarks: Vec<(String, Mark)>,
+    /// Of the latest numbered list, for `goto #N`.
+    pub(super) entries: Vec<Moment>,
     /// Those of which the user has been told.
     pub(super) missing_sources: HashSet<PathBuf>,
     /// What an empty line runs.
@@ -59,6 +62,7 @@ impl<'a> Prompt<'a> {
             latest_display: 0,
             examining: Examining::default(),
             bookmarks: Vec::new(),
+            entries: Vec::new(),
             missing_sources: HashSet::new(),
             repeated: None,
             quit: None,

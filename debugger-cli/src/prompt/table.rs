@@ -1,7 +1,7 @@
 //! Every command, once. Parsing, help, completion and the manual's tables come from here.
 
 use super::commands::{
-    data, help, history, info, listing, memory, moving, points, settings, stack,
+    data, help, history, info, listing, memory, moving, points, settings, stack, why,
 };
 use super::interpreter::{Outcome, Prompt};
 use retake_debugger::source::Command as Motion;
@@ -85,12 +85,13 @@ const MOVING: &[Command] = &[
 #[rustfmt::skip]
 const RECORDING: &[Command] = &[
     command(&["when"], "", "Name this moment", history::when),
-    command(&["goto"], "MOMENT|BOOKMARK|start|end", "Go there, in any process", history::goto),
+    command(&["goto"], "MOMENT|BOOKMARK|#N|start|end", "Go there, in any process", history::goto),
     command(&["bookmark"], "[NAME]", "Give this moment a name for `goto`", history::bookmark),
     command(&["undo"], "", "Take back the last motion", history::undo).repeats(),
     command(&["process"], "[PID]", "List the processes, or change to one", history::process),
     command(&["failures"], "[N]", "List the moments at which something failed, or go to one", history::failures),
     command(&["explain"], "", "Find the cause of this process's failure or hang, and name the lines at fault", history::explain),
+    command(&["why"], "[-n N] [EXPR]", "List the lines that made a value, or that led to the failure or the line here", why::why),
     command(&["last-write"], "EXPR", "Go to just before the write that gave it its value, in whichever thread", history::last_write).repeats(),
     command(&["history"], "EXPR", "List every value that it has, with moment, thread and line", history::history),
     command(&["goto-output"], "[-n N] TEXT", "Go to the call that printed this text, the first or the Nth time", history::goto_output),
@@ -158,7 +159,7 @@ pub const TOPICS: &[Command] = &[
 
 #[rustfmt::skip]
 pub const SETTINGS: &[Command] = &[
-    command(&["search-limit"], "TICKS|unlimited", "How far back to look for tail calls, merged lines and `info locals`", settings::search_limit),
+    command(&["search-limit"], "TICKS|unlimited", "How far back to look for tail calls, merged lines, `info locals` and `why`", settings::search_limit),
     command(&["disassembly-flavor"], "att|intel", "The syntax of machine code", settings::flavor),
     command(&["variable", "var"], "$NAME = EXPR", "A variable of your own; the program's cannot be changed", settings::variable),
     command(&["pagination", "confirm", "height", "width", "print", "breakpoint"], "VALUE", "Accepted for gdb's scripts, and ignored", |_, _| Ok(())),

@@ -16,6 +16,9 @@ pub fn when(prompt: &mut Prompt, text: &str) -> Outcome {
 
 pub fn goto(prompt: &mut Prompt, text: &str) -> Outcome {
     let text = required(text, "a moment, a bookmark, start or end")?;
+    if let Some(entry) = text.strip_prefix('#') {
+        return super::why::go_to_entry(prompt, entry);
+    }
     let report = match (
         prompt.bookmarks.iter().find(|(name, _)| name == text),
         opening::parse_at(text),
@@ -33,7 +36,7 @@ pub fn goto(prompt: &mut Prompt, text: &str) -> Outcome {
 }
 
 pub fn bookmark(prompt: &mut Prompt, text: &str) -> Outcome {
-    if opening::parse_at(text).is_ok() {
+    if opening::parse_at(text).is_ok() || text.starts_with('#') {
         return refuse(format!("`goto {text}` already means something; choose another name."));
     }
     let mut unused = (1u32..)

@@ -10,6 +10,7 @@ pub mod moving;
 pub mod points;
 pub mod settings;
 pub mod stack;
+pub mod why;
 
 use super::interpreter::{Outcome, Prompt, refuse};
 use retake_debugger::Error;

@@ -11,7 +11,6 @@ use super::wants::{Awaited, Held, Thread};
 use crate::Error;
 use crate::source::Session;
 use crate::source::activation::{Activation, instruction};
-use crate::source::history::Horizon;
 use crate::timeline::{Binary, Breakpoint, Direction, Op, Place, Traps, WatchKind, Watchpoint};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, InstructionInfoFactory};
 use retake_symbols::Function;
@@ -192,7 +191,13 @@ fn watched_ranges(walk: &Walk) -> Vec<Range> {
 }
 
 /// Goes back to just after the latest step that can matter. False if it has not moved.
-pub fn back(session: &mut Session, walk: &mut Walk, contexts: &Contexts) -> Result<bool, Error> {
+/// `passing` is told of the places that the search comes to.
+pub fn back(
+    session: &mut Session,
+    walk: &mut Walk,
+    contexts: &Contexts,
+    passing: &dyn Fn(Place),
+) -> Result<bool, Error> {
     let mut plan = Plan::default();
     for (task, thread) in &walk.threads {
         let outermost = contexts.outermost.get(task).copied().unwrap_or(0);
@@ -209,9 +214,15 @@ pub fn back(session: &mut Session, walk: &mut Walk, contexts: &Contexts) -> Resu
     plan.traps.watchpoints.extend(ranges.into_iter().map(watchpoint));
 
     let start = session.debugger.timeline.place();
-    let horizon = plan.floor.map_or(Horizon::NONE, |floor| Horizon(floor.work));
-    let hit =
-        session.go_back_to_trap(plan.traps, horizon)?.map(|_| session.debugger.timeline.place());
+    let is_in_reach = |place: Place| {
+        passing(place);
+        plan.floor.is_none_or(|floor| place.work >= floor.work)
+    };
+    session.debugger.timeline.set_traps(plan.traps);
+    let stop = session.debugger.timeline.go_back_to_hit(&is_in_reach)?;
+    stop.iter().for_each(|stop| session.arrive(stop));
+    session.debugger.check_interrupt()?;
+    let hit = stop.map(|_| session.debugger.timeline.place());
     session.debugger.timeline.set_traps(Traps::default());
     match hit.max(plan.floor) {
         Some(place) => {

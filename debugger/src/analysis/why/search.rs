@@ -11,9 +11,10 @@ use super::wants::{Piece, Visit, Want};
 use super::window::{Filling, Window};
 use crate::Error;
 use crate::source::{Session, failed};
-use crate::timeline::{Moment, StopCause};
+use crate::timeline::{Moment, Place, StopCause};
 use retake_trace_format::record::{EventKind, Record};
 use retake_trace_format::{Gpr, Range};
+use std::cell::RefCell;
 
 /// In work. Each window is `GROWTH` times as long as the one before.
 const SHORTEST_WINDOW: u64 = 2_000;
@@ -32,7 +33,7 @@ const MAX_INITIAL_STACK: usize = 8 << 20;
 pub struct Search<'p> {
     pub walk: Walk,
     bounds: Bounds,
-    progress: &'p mut dyn FnMut(u64, u64),
+    progress: RefCell<&'p mut dyn FnMut(u64, u64)>,
     window: Window,
     contexts: Contexts,
     blocks: Blocks,
@@ -60,7 +61,7 @@ impl<'p> Search<'p> {
         progress: &'p mut dyn FnMut(u64, u64),
     ) -> Result<Self, Error> {
         let walk = Walk::new(Atlas::new(session)?, stacks(session)?, bounds.links);
-        let (window, contexts) = Default::default();
+        let (progress, (window, contexts)) = (RefCell::new(progress), Default::default());
         Ok(Self { walk, bounds, progress, window, contexts, blocks: Blocks::new() })
     }
 
@@ -73,7 +74,6 @@ impl<'p> Search<'p> {
         loop {
             let timeline = &session.debugger.timeline;
             let (place, beginning) = (timeline.place(), timeline.beginning());
-            (self.progress)(first.saturating_sub(place.work), first.saturating_sub(beginning.work));
             self.settle_statics(session);
             let cutoff = self.walk.findings.cutoff;
             let dropped = self.take_if(|want, _| want.cost >= cutoff, |_| true);
@@ -97,7 +97,13 @@ impl<'p> Search<'p> {
                 continue;
             }
             let is_far = place.work.saturating_sub(beginning.work) > 2 * LONGEST_WINDOW;
-            if is_quiet && is_far && jump::back(session, &mut self.walk, &self.contexts)? {
+            let passing = |place: Place| {
+                let [done, total] = [place, beginning].map(|it| first.saturating_sub(it.work));
+                self.progress.borrow_mut()(done, total);
+            };
+            passing(place);
+            if is_quiet && is_far && jump::back(session, &mut self.walk, &self.contexts, &passing)?
+            {
                 (length, is_quiet) = (SHORTEST_WINDOW, false);
                 self.walk.effort += EFFORT_OF_JUMP;
                 continue;
