@@ -57,6 +57,8 @@ fn name_of(cause: Cause) -> &'static str {
         Cause::AtomicityViolation => "atomicity_violation",
         Cause::UnwrittenValue => "unwritten_value",
         Cause::UseAfterFree => "use_after_free",
+        Cause::UseAfterReturn => "use_after_return",
+        Cause::FailedCall => "failed_call",
         Cause::DoubleFree => "double_free",
         Cause::InvalidFree => "invalid_free",
         Cause::Overrun => "overrun",

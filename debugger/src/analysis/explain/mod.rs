@@ -1,14 +1,17 @@
 //! Says in a few claims what went wrong in a run, and which lines are at fault.
 
 mod changes;
+mod descriptors;
 mod failure;
 mod hang;
 mod model;
 mod sites;
 mod trail;
+mod variables;
 
-use crate::source::Session;
+use crate::source::{FailureKind, Session};
 use crate::{Error, culprit, suspects};
+use retake_trace_format::index::Ending;
 use retake_trace_format::{Process, SpaceId};
 
 pub use model::{Cause, Claim, Explanation, Section};
@@ -42,18 +45,16 @@ impl<'a> Session<'a> {
                 "No cause was found, as the recording does not have the end of this process.";
             return Ok(Explanation::new(process.pid, None, summary));
         }
-        let killed = suspects::killed(trace, process)?;
-        let mut inquiry = Inquiry { session: self, progress, home: process.pid };
-        let explanation = match killed.first().is_some_and(|it| std::ptr::eq(*it, process)) {
-            true => {
-                inquiry.session.search_limit = limit.min(SEARCH_LIMIT);
-                inquiry.explain_hang(&killed)
-            }
-            false => inquiry.explain_end(process),
-        };
+        let explanation =
+            Inquiry { session: self, progress, home: process.pid }.explain_process(process);
         self.search_limit = limit;
         explanation.map(Explanation::trimmed)
     }
+}
+
+/// The signal comes of a process's own write, though it is no crash.
+fn has_broken_pipe(process: &Process) -> bool {
+    matches!(process.ending, Some(Ending::Signalled { signal: libc::SIGPIPE, .. }))
 }
 
 impl<'a> Inquiry<'_, 'a> {
@@ -73,11 +74,29 @@ impl<'a> Inquiry<'_, 'a> {
             .visit(process, space, |session| explore(&mut Inquiry { session, progress, home }))
     }
 
+    fn explain_process(&mut self, process: &'a Process) -> Result<Explanation, Error> {
+        let killed = suspects::killed(self.session.debugger.trace(), process)?;
+        if has_broken_pipe(process) || !killed.first().is_some_and(|it| std::ptr::eq(*it, process))
+        {
+            return self.explain_end(process);
+        }
+        self.session.search_limit = self.session.search_limit.min(SEARCH_LIMIT);
+        self.explain_hang(&killed)
+    }
+
     /// Of a process that ended by its own doing.
     fn explain_end(&mut self, process: &'a Process) -> Result<Explanation, Error> {
         self.stage("replaying to the failure");
         let mut failures = suspects::failures(self.session, process)?;
         failures.retain(|it| it.pid == process.pid);
+        if failures.is_empty() && has_broken_pipe(process) {
+            failures.extend(
+                self.session
+                    .failures_of(process)?
+                    .into_iter()
+                    .filter(|it| it.kind == FailureKind::Signal(libc::SIGPIPE)),
+            );
+        }
         if failures.is_empty() && !culprit::has_failed(process) {
             let summary = "There is nothing to explain: no crash, failed assertion, panic or hang.";
             return Ok(Explanation::new(process.pid, None, summary));

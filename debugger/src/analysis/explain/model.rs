@@ -4,7 +4,7 @@ use crate::timeline::Moment;
 use retake_symbols::Line;
 
 /// With these limits, two lines for each claim and each section leave room within 60.
-const MAX_CLAIMS: usize = 19;
+const MAX_CLAIMS: usize = 17;
 const MAX_SECTIONS: usize = 5;
 const MAX_NOTES: usize = 3;
 
@@ -34,10 +34,12 @@ pub enum Cause {
     AtomicityViolation,
     UnwrittenValue,
     UseAfterFree,
+    UseAfterReturn,
     DoubleFree,
     InvalidFree,
     Overrun,
     StackOverflow,
+    FailedCall,
     /// Nothing more special than the lines that made the value.
     WrongValue,
 }
@@ -70,6 +72,10 @@ pub struct Claim {
 impl Section {
     pub(super) fn new(title: impl Into<String>, claims: Vec<Claim>) -> Self {
         Self { title: title.into(), is_interleaving: false, claims }
+    }
+
+    pub(super) fn interleaving(title: &str, claims: Vec<Claim>) -> Self {
+        Self { is_interleaving: true, ..Self::new(title, claims) }
     }
 }
 

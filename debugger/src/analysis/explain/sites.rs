@@ -1,12 +1,16 @@
-//! Where in the user's own code a thread stands, and the words for threads and addresses.
+//! Where in the user's own code a thread stands, and the words for threads.
 
 use super::{Claim, Inquiry};
+use crate::analysis::races::threaded_spaces;
+use crate::source::activation::{instruction, register_is};
 use crate::source::history::Horizon;
 use crate::source::{StackFrame, is_of_library};
-use crate::timeline::{Moment, Place};
+use crate::timeline::{Breakpoint, Moment, Place};
 use crate::{Error, Start};
 use retake_symbols::Line;
-use retake_trace_format::TaskId;
+use retake_trace_format::index::Birth;
+use retake_trace_format::record::{EventKind, Record};
+use retake_trace_format::{Gpr, TaskId};
 
 /// The user's own frames are looked for among this many.
 const SEARCHED: usize = 128;
@@ -121,8 +125,62 @@ impl Inquiry<'_, '_> {
         self.session.debugger.check_interrupt()
     }
 
+    /// Goes back to the latest call of any of `names`, by `task` or with this first argument.
+    pub(super) fn go_back_to_call(
+        &mut self,
+        names: &[&str],
+        task: Option<TaskId>,
+        argument: Option<u64>,
+    ) -> Result<Option<u64>, Error> {
+        let program = self.session.program()?;
+        let condition = argument.map(|it| register_is(Gpr::Rdi, it));
+        let entries = names.iter().flat_map(|name| program.symbols_named(name));
+        let breakpoints = entries.map(|it| Breakpoint {
+            id: 0,
+            range: instruction(it.range.start),
+            task,
+            condition: condition.clone().unwrap_or_default(),
+        });
+        if self.session.go_back_to(breakpoints.collect(), Horizon::NONE)?.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(self.session.debugger.state(self.session.task())?.registers[Gpr::Rdi]))
+    }
+
     pub(super) fn is_at_beginning(&self) -> bool {
         self.place() <= self.session.debugger.timeline.beginning()
+    }
+
+    /// Whether it is in the current address space.
+    pub(super) fn is_here(&self, moment: Moment) -> bool {
+        let debugger = &self.session.debugger;
+        debugger.trace().task(moment.task).is_some_and(|it| it.space == debugger.timeline.space())
+    }
+
+    pub(super) fn is_forked(&self) -> bool {
+        let debugger = &self.session.debugger;
+        debugger.trace().lineage(debugger.timeline.space()).count() > 1
+    }
+
+    pub(super) fn has_threads(&self) -> bool {
+        let debugger = &self.session.debugger;
+        threaded_spaces(debugger.trace(), debugger.process()).contains(&debugger.timeline.space())
+    }
+
+    /// The call that made a thread or a process.
+    pub(super) fn creation_of(&self, wanted: TaskId) -> Result<Option<Moment>, Error> {
+        let trace = self.session.debugger.trace();
+        let creator = match trace.task(wanted).map(|it| it.birth) {
+            Some(Birth::Thread { creator } | Birth::Process { creator }) => trace.task(creator),
+            _ => None,
+        };
+        let Some(creator) = creator else { return Ok(None) };
+        Ok(trace.find_record(creator.space, |task, record| match record {
+            Record::Event(event) if matches!(event.kind, EventKind::Spawn { task, .. } if task == wanted) => {
+                Some(Moment { task, position: event.at, events: 0 })
+            }
+            _ => None,
+        })?)
     }
 
     pub(super) fn is_alive(&mut self, task: TaskId) -> Result<bool, Error> {
@@ -191,7 +249,14 @@ impl Inquiry<'_, '_> {
         Ok(site)
     }
 
+    /// It may be in any process.
     pub(super) fn site_at(&mut self, moment: Moment) -> Result<Site, Error> {
+        if !self.is_here(moment) {
+            let trace = self.session.debugger.trace();
+            let space = trace.task(moment.task).ok_or(Error::NoMoment(moment))?.space;
+            return self
+                .visit(crate::process_of_moment(trace, moment)?, space, |it| it.site_at(moment));
+        }
         self.go_to(moment)?;
         self.site_of(moment.task)
     }
@@ -201,17 +266,6 @@ impl Inquiry<'_, '_> {
         let index = (line.number.saturating_add(offset) as usize).saturating_sub(1);
         let text = self.session.sources.text(&line.file).ok();
         text.and_then(|it| Some(it.lines.get(index)?.trim().into())).unwrap_or_default()
-    }
-
-    /// The variable that holds `address`, in backticks.
-    pub(super) fn name_of(&mut self, address: u64) -> Result<Option<String>, Error> {
-        let symbol = self.session.program()?.symbol_at(address);
-        Ok(symbol.map(|it| format!("`{}`", it.name)))
-    }
-
-    /// Such as ``the mutex `ledger` `` or `the mutex at 0x4040`.
-    pub(super) fn object(&mut self, noun: &str, address: u64) -> Result<String, Error> {
-        Ok(format!("the {noun} {}", self.name_of(address)?.unwrap_or(format!("at {address:#x}"))))
     }
 }
 

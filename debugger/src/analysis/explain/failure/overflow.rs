@@ -4,6 +4,7 @@ use super::Diagnosis;
 use super::symptom::Symptom;
 use crate::Error;
 use crate::analysis::explain::sites::{is_own, short_name};
+use crate::analysis::explain::trail::has_word;
 use crate::analysis::explain::{Cause, Claim, Inquiry};
 use crate::source::history::Horizon;
 use crate::source::{Effort, FailureKind, StackFrame};
@@ -92,9 +93,7 @@ impl Inquiry<'_, '_> {
         passages.sort_by_key(|it| it.line.number);
         for passage in passages {
             let text = self.source_text(&passage.line, 0);
-            let is_test = ["if", "match", "switch", "while"]
-                .iter()
-                .any(|it| crate::analysis::explain::trail::has_word(&text, it));
+            let is_test = ["if", "match", "switch", "while"].iter().any(|it| has_word(&text, it));
             if is_test
                 && claims.len() < 2 * MAX_CALLS
                 && claims.iter().all(|it| it.line.as_ref() != Some(&passage.line))

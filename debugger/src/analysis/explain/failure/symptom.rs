@@ -1,7 +1,9 @@
 //! What failed, in the words of a claim, and the question that leads back from it.
 
-use crate::analysis::explain::sites::Site;
+use super::chain::values_of;
+use crate::analysis::explain::sites::{Site, is_own};
 use crate::analysis::explain::{Claim, Inquiry};
+use crate::analysis::why::{self, Chain, Role};
 use crate::source::{Failure, FailureKind, Mark};
 use crate::timeline::Place;
 use crate::{Error, Start};
@@ -21,6 +23,8 @@ pub struct Symptom {
     pub kind: Option<FailureKind>,
     /// The address of a fault, if the kernel gave one.
     pub address: Option<u64>,
+    /// The last line of error output, if that is all that marks the failure.
+    pub output: Option<Vec<u8>>,
 }
 
 fn words_for_signal(signal: i32, address: Option<u64>) -> String {
@@ -35,7 +39,31 @@ fn words_for_signal(signal: i32, address: Option<u64>) -> String {
     }
 }
 
+impl Symptom {
+    pub fn is_allocator_message(&self) -> bool {
+        const WORDS: [&str; 6] =
+            ["free()", "malloc", "realloc()", "double free", "corrupted", "munmap_chunk"];
+        let message = self.claim.values.as_deref().unwrap_or_default();
+        self.kind == Some(FailureKind::Signal(libc::SIGABRT))
+            && WORDS.iter().any(|it| message.starts_with(it))
+    }
+}
+
 impl Inquiry<'_, '_> {
+    /// Adds what only the chain knows: the values on the failing line, and where a wild jump was.
+    pub(super) fn complete(&self, symptom: &mut Symptom, chain: &Chain) {
+        let Some(link) = chain.links.iter().find(|it| it.role == Role::Symptom) else { return };
+        if let why::Symptom::BadJump { target } = chain.symptom {
+            let claim = self.claim_of(link, "jumps to a bad address, and crashes");
+            symptom.claim = claim.with_values(Some(format!("{target:#x}")));
+        }
+        if let Some(values) = values_of(link).filter(|_| link.line == symptom.claim.line) {
+            let message = symptom.claim.values.take();
+            symptom.claim.values =
+                Some(message.map_or(values.clone(), |it| format!("{it}; here {values}")));
+        }
+    }
+
     pub(super) fn go_to_symptom(&mut self, symptom: &Symptom) -> Result<(), Error> {
         self.session.go_quietly_to(symptom.place)?;
         self.session.look_as_at(&symptom.mark);
@@ -89,10 +117,10 @@ impl Inquiry<'_, '_> {
         let site = self.site_of(failure.task)?;
         let mut claim = site.claim(text).with_values(message);
         // The failure's line was found with a longer look at the history.
-        if failure.line.as_ref().is_some_and(crate::analysis::explain::sites::is_own) {
+        if failure.line.as_ref().is_some_and(is_own) {
             (claim.line, claim.function) = (failure.line.clone(), failure.function.clone());
         }
-        Ok(Symptom { claim, site, mark, place, kind: Some(failure.kind), address })
+        Ok(Symptom { claim, site, mark, place, kind: Some(failure.kind), address, output: None })
     }
 
     fn symptom_of_exit(&mut self) -> Result<Symptom, Error> {
@@ -110,6 +138,6 @@ impl Inquiry<'_, '_> {
         if claim.line.is_none() {
             claim.function = None;
         }
-        Ok(Symptom { claim, site, mark, place, kind: None, address: None })
+        Ok(Symptom { claim, site, mark, place, kind: None, address: None, output })
     }
 }

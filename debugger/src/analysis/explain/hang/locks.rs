@@ -9,12 +9,9 @@ use crate::analysis::explain::changes::Change;
 use crate::analysis::explain::sites::{Site, capitalised, listed, short_name};
 use crate::analysis::explain::{Cause, Claim, Inquiry};
 use crate::source::StackFrame;
-use crate::source::activation::instruction;
-use crate::source::history::Horizon;
-use crate::timeline::{Breakpoint, Moment, Place};
+use crate::timeline::Place;
+use retake_trace_format::Range;
 use retake_trace_format::index::Birth;
-use retake_trace_format::record::{EventKind, Record};
-use retake_trace_format::{Gpr, Range, TaskId};
 use std::collections::HashSet;
 
 const MAX_HOLDERS: usize = 4;
@@ -70,28 +67,6 @@ pub fn outstanding(changes: &[Change], units: impl Fn(u64) -> i64) -> (Vec<Chang
 }
 
 impl<'a> Inquiry<'_, 'a> {
-    /// Goes back to the latest call of any of `names`, by `task` or with this first argument.
-    pub(super) fn go_back_to_call(
-        &mut self,
-        names: &[&str],
-        task: Option<TaskId>,
-        argument: Option<u64>,
-    ) -> Result<Option<u64>, Error> {
-        let program = self.session.program()?;
-        let condition = argument.map(|it| crate::source::activation::register_is(Gpr::Rdi, it));
-        let entries = names.iter().flat_map(|name| program.symbols_named(name));
-        let breakpoints = entries.map(|it| Breakpoint {
-            id: 0,
-            range: instruction(it.range.start),
-            task,
-            condition: condition.clone().unwrap_or_default(),
-        });
-        if self.session.go_back_to(breakpoints.collect(), Horizon::NONE)?.is_empty() {
-            return Ok(None);
-        }
-        Ok(Some(self.session.debugger.state(self.session.task())?.registers[Gpr::Rdi]))
-    }
-
     /// Goes back to the change that made a word other than zero.
     fn acquisition(&mut self, range: Range) -> Result<Vec<Place>, Error> {
         // Waiters leave a mark or two, and a word that never was zero is no lock's.
@@ -105,9 +80,7 @@ impl<'a> Inquiry<'_, 'a> {
             }
         }
         // In a forked process, a waiter's mark can be all that there is.
-        let space = self.session.debugger.timeline.space();
-        let is_forked = self.session.debugger.trace().lineage(space).count() > 1;
-        Ok(first.filter(|_| !is_forked).into_iter().collect())
+        Ok(first.filter(|_| !self.is_forked()).into_iter().collect())
     }
 
     fn readers(&mut self, address: u64, units: fn(u64) -> i64) -> Result<Vec<Place>, Error> {
@@ -312,13 +285,7 @@ impl<'a> Inquiry<'_, 'a> {
         else {
             return Ok(wait);
         };
-        let fork = trace.find_record(space, |task, record| match record {
-            Record::Event(event) if matches!(event.kind, EventKind::Spawn { task, .. } if task == first) => {
-                Some(Moment { task, position: event.at, events: 0 })
-            }
-            _ => None,
-        })?;
-        let Some(fork) = fork else { return Ok(wait) };
+        let Some(fork) = self.creation_of(first)? else { return Ok(wait) };
         let evidence = self.visit(parent, space, |inquiry| {
             let forking =
                 inquiry.site_at(fork)?.claim("forks, which copies the lock but not its holder");
@@ -340,6 +307,8 @@ impl<'a> Inquiry<'_, 'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::timeline::Moment;
+    use retake_trace_format::TaskId;
 
     #[test]
     fn a_thread_gives_back_what_it_took_last() {

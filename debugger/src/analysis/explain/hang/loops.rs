@@ -4,7 +4,7 @@ use super::tested::{Load, Test, loads_tested};
 use super::{Scene, Wait, Weight};
 use crate::Error;
 use crate::analysis::explain::sites::{Site, capitalised};
-use crate::analysis::explain::trail::{Passage, Stretch};
+use crate::analysis::explain::trail::{Passage, Stretch, has_word};
 use crate::analysis::explain::{Cause, Claim, Inquiry};
 use crate::source::history::Horizon;
 use crate::source::{Effort, StackFrame};
@@ -281,10 +281,7 @@ impl<'a> Inquiry<'_, 'a> {
         );
         let mut shown = self.session.arguments(frame, style, Effort::None)?;
         shown.extend(self.session.locals(frame, style, Effort::None)?);
-        shown.retain(|it| {
-            crate::analysis::explain::trail::has_word(&text, &it.name)
-                && !it.text.starts_with(['<', '.'])
-        });
+        shown.retain(|it| has_word(&text, &it.name) && !it.text.starts_with(['<', '.']));
         let shown: Vec<_> = shown.iter().map(|it| format!("{} = {}", it.name, it.text)).collect();
         Ok(Some(shown.join(", ")).filter(|it| !it.is_empty()))
     }

@@ -1,19 +1,18 @@
 //! A hang: what each thread waits for, and which of those waits the others follow from.
 
 mod conditions;
-mod descriptors;
 mod locks;
 mod loops;
 mod processes;
 mod tested;
 mod threads;
 
+use super::descriptors::Descriptors;
 use super::sites::{Site, capitalised, listed};
 use super::{Cause, Claim, Explanation, Inquiry, Section};
 use crate::timeline::Place;
 use crate::waits::Waits;
 use crate::{Error, Start, culprit};
-use descriptors::Descriptors;
 use retake_trace_format::{Process, TaskId};
 use std::cmp::Reverse;
 use std::collections::VecDeque;

@@ -1,11 +1,11 @@
 //! Waits for other processes: for their ends, and through pipes.
 
-use super::descriptors::{End, is_read, is_write};
 use super::{Scene, Wait, Weight};
 use crate::Error;
+use crate::analysis::explain::descriptors::{End, is_read, is_write};
 use crate::analysis::explain::sites::{Site, listed};
 use crate::analysis::explain::{Cause, Inquiry};
-use crate::timeline::{Moment, Place};
+use crate::timeline::Place;
 use crate::waits::Waits;
 use retake_trace_format::record::Call;
 use retake_trace_format::{Process, TaskId};
@@ -44,12 +44,6 @@ impl<'a> Inquiry<'_, 'a> {
         }
         let whom = if names.is_empty() { "a child process".into() } else { listed(&names) };
         Ok(Wait { on, needs_all: false, ..Wait::new(site, format!("waits for {whom} to end")) })
-    }
-
-    fn site_anywhere(&mut self, moment: Moment) -> Result<Site, Error> {
-        let trace = self.session.debugger.trace();
-        let space = trace.task(moment.task).ok_or(Error::NoMoment(moment))?.space;
-        self.visit(crate::process_of_moment(trace, moment)?, space, |it| it.site_at(moment))
     }
 
     /// The descriptors that a call waits on, each with whether that is to write.
@@ -114,7 +108,7 @@ impl<'a> Inquiry<'_, 'a> {
             .filter(|(.., end)| !end.is_used && !writes && is_shared);
         let mut evidence = Vec::new();
         for (process, number, end) in forgotten {
-            let site = self.site_anywhere(end.since)?;
+            let site = self.site_at(end.since)?;
             evidence.push(site.claim(format!(
                 "gives process {} that {side} as descriptor {number}, which it never uses or closes",
                 process.pid
@@ -137,7 +131,7 @@ impl<'a> Inquiry<'_, 'a> {
                 evidence,
             );
         }
-        let made = self.site_anywhere(ends[0].pipe)?;
+        let made = self.site_at(ends[0].pipe)?;
         wait.origin = Some(made.claim(format!("makes the {pipe}")));
         Ok(wait)
     }

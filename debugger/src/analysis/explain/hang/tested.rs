@@ -6,6 +6,7 @@
 use crate::Error;
 use crate::analysis::explain::sites::Site;
 use crate::analysis::explain::trail::Stretch;
+use crate::analysis::explain::variables::number;
 use crate::analysis::explain::{Claim, Inquiry};
 use crate::timeline::observation::OperandKind;
 use crate::timeline::{Moment, Place, WatchKind};
@@ -150,15 +151,6 @@ impl Test {
             false => format!("is the last to change {}{remark}", self.name),
         };
         Some(change.site.claim(text).with_values(Some(number(change.value, self.load.range))))
-    }
-}
-
-/// Small ones are shown signed, and the rest are taken for addresses.
-fn number(value: u64, range: Range) -> String {
-    let unused = 64 - 8 * range.length.clamp(1, 8);
-    match ((value << unused) as i64) >> unused {
-        signed if signed.unsigned_abs() < 1 << 32 => signed.to_string(),
-        _ => format!("{value:#x}"),
     }
 }
 

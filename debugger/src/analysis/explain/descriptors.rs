@@ -4,7 +4,7 @@ use crate::Error;
 use crate::timeline::Moment;
 use retake_trace_format::index::Birth;
 use retake_trace_format::record::{Call, Effect, EventKind, Record};
-use retake_trace_format::{Process, TaskId, Trace};
+use retake_trace_format::{Position, Process, Stamp, TaskId, Trace};
 use std::collections::{BTreeMap, HashMap};
 
 /// One end of a pipe, or of a pair of sockets, in one process.
@@ -24,9 +24,13 @@ pub struct End {
 
 pub type Table = BTreeMap<i32, End>;
 
-/// By the first task of each process.
 #[derive(Default)]
-pub struct Descriptors(HashMap<TaskId, Table>);
+pub struct Descriptors {
+    /// By the first task of each process.
+    tables: HashMap<TaskId, Table>,
+    /// The latest `close` of each end of each pipe, in any process.
+    closes: BTreeMap<(TaskId, Position, bool), (Stamp, Moment)>,
+}
 
 impl Descriptors {
     /// A space comes after the one that it descends from, so one pass in their order will do.
@@ -40,6 +44,7 @@ impl Descriptors {
                     Record::Event(event) => {
                         making.remove(&task);
                         let at = Moment { task, position: event.at, events: 0 };
+                        all.note_close(trace, at, event.stamp, &event.kind);
                         making.extend(all.add(trace, at, &event.kind).map(|it| (task, it)));
                     }
                     Record::Effect(Effect::Write { address, bytes }) => {
@@ -61,11 +66,31 @@ impl Descriptors {
     }
 
     pub fn table(&self, process: &Process) -> Option<&Table> {
-        self.0.get(process.tasks.first()?)
+        self.tables.get(process.tasks.first()?)
+    }
+
+    /// The last `close` of the other end of a pipe that `process` has. One that ends by exiting has
+    /// none, and so there is an answer only if no process was left with that end.
+    pub fn last_close_opposite(&self, process: &Process, descriptor: i32) -> Option<Moment> {
+        let End { pipe, is_second, .. } = *self.table(process)?.get(&descriptor)?;
+        let mut ends = self.tables.values().flat_map(|it| it.values());
+        let is_left = ends.any(|it| it.pipe == pipe && it.is_second != is_second);
+        self.closes.get(&(pipe.task, pipe.position, !is_second)).filter(|_| !is_left).map(|it| it.1)
+    }
+
+    fn note_close(&mut self, trace: &Trace, at: Moment, stamp: Stamp, kind: &EventKind) {
+        if let EventKind::Syscall { call, result: 0 } = *kind
+            && i64::from(call.number) == libc::SYS_close
+            && let Some(&end) = self.table_of(trace, at.task).get(&(call.arguments[0] as i32))
+        {
+            let key = (end.pipe.task, end.pipe.position, end.is_second);
+            let latest = self.closes.entry(key).or_insert((stamp, at));
+            *latest = if stamp > latest.0 { (stamp, at) } else { *latest };
+        }
     }
 
     fn table_of(&mut self, trace: &Trace, task: TaskId) -> &mut Table {
-        self.0.entry(trace.process_of(task).map_or(task, |it| it.tasks[0])).or_default()
+        self.tables.entry(trace.process_of(task).map_or(task, |it| it.tasks[0])).or_default()
     }
 
     /// For a call that makes a pipe, returns where it puts the descriptors.
@@ -75,7 +100,7 @@ impl Descriptors {
             EventKind::Spawn { task, .. } if matches!(birth(task), Some(Birth::Process { .. })) => {
                 let mut table = self.table_of(trace, at.task).clone();
                 table.values_mut().for_each(|end| (end.since, end.is_used) = (at, false));
-                self.0.insert(task, table);
+                self.tables.insert(task, table);
             }
             EventKind::Start { .. } if matches!(birth(at.task), Some(Birth::Exec { .. })) => {
                 self.table_of(trace, at.task).retain(|_, end| !end.closes_on_exec);
