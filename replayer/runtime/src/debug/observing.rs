@@ -90,12 +90,14 @@ impl Replay {
         stop: Stop,
         limit: Option<Position>,
     ) -> (Stop, Option<Irregular>) {
-        self.mark();
         let is_behind = |buffer: Range| Range::new(buffer.end(), PAGE).contains(last_fault().1);
         // The guest could touch that page too, but not again and again with the buffer empty.
         let is_used = |buffer: Range| self.machine.cursor() > buffer.end() - PAGE;
+        // The mark can empty the buffer, so this comes first.
+        let has_overflowed = self.buffer().is_some_and(|it| is_behind(it) && is_used(it));
+        self.mark();
         match stop {
-            Stop::Fault if self.buffer().is_some_and(|it| is_behind(it) && is_used(it)) => {
+            Stop::Fault if has_overflowed => {
                 self.send_observed();
                 (Stop::Poll, None)
             }
