@@ -92,10 +92,10 @@ def proc_bytes(pid: int, file: str, field: str) -> int:
 
 
 class Gauge:
-    """Samples the proportional set sizes and page tables of a server and all its children."""
+    """Samples the proportional set sizes and page tables of a process and all its children."""
 
-    def __init__(self, server: Server) -> None:
-        self.pid = server.process.pid
+    def __init__(self, pid: int, share: float = 0.2) -> None:
+        self.pid, self.share = pid, share
         self.peak_bytes = self.peak_processes = self.program_bytes = 0
         self.lock, self.done = threading.Lock(), threading.Event()
         self.thread = threading.Thread(target=self.keep_sampling, daemon=True)
@@ -118,12 +118,12 @@ class Gauge:
                 self.peak_processes = max(self.peak_processes, len(tables))
 
     def keep_sampling(self) -> None:
-        """Walking page tables is slow, so this keeps to a fifth of one core."""
+        """Walking page tables is slow, so this keeps to its share of one core."""
         pause = 0.0
         while not self.done.wait(pause):
             start = time.perf_counter()
             self.sample()
-            pause = 4 * (time.perf_counter() - start)
+            pause = (1 / self.share - 1) * (time.perf_counter() - start)
 
     def close(self) -> None:
         self.done.set()

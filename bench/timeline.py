@@ -219,7 +219,7 @@ def measure(bench: Bench, seconds: float) -> None:
     replay = bench.run([bench.binaries / "replay", "run", trace])
     small = ["--checkpoint-memory", f"{SMALL_BUDGET_MB}MB"]
     for options, work in (([], with_default_budget), (small, with_small_budget)):
-        with closing(Server(bench, trace, *options)) as server, closing(Gauge(server)) as gauge:
+        with closing(Server(bench, trace, *options)) as server, closing(Gauge(server.process.pid)) as gauge:
             work(Session(server, gauge, facts, seconds), replay.seconds)
 
 

@@ -17,6 +17,7 @@ mod patience;
 pub mod perturbations;
 mod progress;
 mod prompt;
+mod races;
 pub mod record;
 mod remove;
 pub mod replay;

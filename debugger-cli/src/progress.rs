@@ -2,6 +2,8 @@
 
 use crate::{messages, text};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::{Duration, Instant};
 
 /// Work that is over sooner than this shows nothing.
@@ -58,6 +60,34 @@ impl Drop for Progress {
     fn drop(&mut self) {
         erase();
     }
+}
+
+/// `work` tells what it is doing, and how much of how much, if it knows the total. A plain replay
+/// tells nothing while it runs, so a thread keeps the line on the screen.
+pub fn in_stages<T>(
+    label: &str,
+    work: impl FnOnce(&mut dyn FnMut(&'static str, u64, u64)) -> T,
+) -> T {
+    let (sender, receiver) = mpsc::channel::<(&str, u64, u64)>();
+    let draw = move || {
+        let (mut progress, mut latest) = (Progress::new(label), ("starting", 0, 0));
+        loop {
+            match receiver.recv_timeout(INTERVAL) {
+                Ok(news) => latest = news,
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+            progress.show(|| match latest {
+                (stage, _, 0) => format!(": {stage}"),
+                (stage, done, total) => format!(": {stage} {}%", percent(done, total)),
+            });
+        }
+    };
+    thread::scope(|scope| {
+        // If no thread is to be had, no progress is shown.
+        let _ = thread::Builder::new().spawn_scoped(scope, draw);
+        work(&mut move |stage, done, total| _ = sender.send((stage, done, total)))
+    })
 }
 
 pub(crate) fn erase() {

@@ -2,7 +2,8 @@
 
 use crate::status::{Failure, Status};
 use crate::{
-    events, explain, gdb, info, list, order, pack, prompt, remove, report, run, store, text, why,
+    events, explain, gdb, info, list, order, pack, prompt, races, remove, report, run, store, text,
+    why,
 };
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
@@ -117,6 +118,13 @@ Examples:
   replay report --json traces | jq -r '.[].headline'")]
     Report(report::Options),
 
+    /// List the data races: conflicting accesses that the program's synchronisation leaves unordered
+    #[command(after_help = "\
+Examples:
+  replay races                    The races of the latest trace, in every process with threads
+  replay races --json crash.trace | jq -r '.races[].accesses[].location'")]
+    Races(races::Options),
+
     /// List system calls, signals and other events, as `strace -f` would
     #[command(after_help = "\
 Examples:
@@ -130,6 +138,7 @@ Examples:
     #[command(after_help = "\
 Examples:
   replay order --limit 20                        The first edges, with their stamps
+  replay order --sync                            Who took which lock when, and at which line
   replay order --from 310 --to 320 --dot | dot -Tsvg > order.svg")]
     Order(order::Options),
 
@@ -220,9 +229,10 @@ pub fn main() -> ExitCode {
             print(|out| explain::print(&options, &cli.debugger.opening, out))
         }
         Command::Why(options) => print(|out| why::print(&options, &cli.debugger.opening, out)),
+        Command::Races(options) => print(|out| races::print(&options, &cli.debugger.opening, out)),
         Command::Pack(options) => pack::run(&options),
         Command::Events(options) => print(|out| events::print(&options, out)),
-        Command::Order(options) => print(|out| order::print(&options, out)),
+        Command::Order(options) => print(|out| order::print(&options, &cli.debugger.opening, out)),
         Command::Ls { json, folder } => print(|out| list::print(folder.as_deref(), json, out)),
         Command::Rm { all: true, .. } => store::traces().and_then(remove::remove),
         Command::Rm { traces, .. } => {

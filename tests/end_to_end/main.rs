@@ -21,6 +21,7 @@ mod pack;
 mod programs;
 mod prompt;
 mod quick_calls;
+mod races;
 mod recipes;
 mod record;
 mod replay;

@@ -3,11 +3,13 @@
 mod dot;
 mod edges;
 mod file_map;
+mod sync;
 mod walk;
 
+use crate::opening::Opening;
 use crate::replay::{TRACE_HELP, check_processes};
 use crate::status::{Failure, Status};
-use crate::{messages, store, text};
+use crate::{messages, run, store, text};
 use clap::{Args, ValueHint};
 use edges::{Edge, Selection};
 use retake_trace_format::{Stamp, TaskId, Trace};
@@ -18,6 +20,9 @@ use walk::Place;
 /// A drawing is held in memory, and Graphviz takes minutes over a large one.
 const DRAWN_BY_DEFAULT: u64 = 200;
 const MOST_DRAWN: u64 = 100_000;
+/// Operations are held in memory too, until they have been named.
+const LISTED_BY_DEFAULT: u64 = 10_000;
+const MOST_LISTED: u64 = 1_000_000;
 
 #[derive(Debug, Args)]
 pub struct Options {
@@ -32,18 +37,25 @@ pub struct Options {
     /// Only the edges with this stamp or an earlier one
     #[arg(long, value_name = "STAMP")]
     to: Option<u64>,
-    /// Stop after this many edges [default: no limit, or 200 with --dot]
+    /// Stop after this many edges [default: no limit, 200 with --dot, or 10,000 with --sync]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     limit: Option<u64>,
     /// Print a Graphviz graph, with one lane for each thread
     #[arg(long)]
     dot: bool,
+    /// List the program's own locks, waits and atomic operations instead, with names and lines
+    #[arg(long, conflicts_with = "dot")]
+    sync: bool,
 }
 
 impl Options {
     fn selection(&self) -> Result<Selection<'_>, Failure> {
         let (from, to) = (self.from.unwrap_or(0), self.to.unwrap_or(u64::MAX));
-        let limit = self.limit.unwrap_or(if self.dot { DRAWN_BY_DEFAULT } else { u64::MAX });
+        let limit = self.limit.unwrap_or(match (self.dot, self.sync) {
+            (true, _) => DRAWN_BY_DEFAULT,
+            (_, true) => LISTED_BY_DEFAULT,
+            _ => u64::MAX,
+        });
         if from > to {
             let message = format!("--from {from} lies after --to {to}; swap them");
             return Err(Failure::new(Status::Usage, message));
@@ -52,12 +64,23 @@ impl Options {
             let message = format!("--dot draws at most {MOST_DRAWN} edges; lower --limit");
             return Err(Failure::new(Status::Usage, message));
         }
+        if self.sync && limit > MOST_LISTED {
+            let message = format!(
+                "--sync lists at most {MOST_LISTED} operations at once; lower --limit, and go on with --from"
+            );
+            return Err(Failure::new(Status::Usage, message));
+        }
         Ok(Selection { processes: &self.processes, stamps: Stamp(from)..=Stamp(to), limit })
     }
 }
 
-pub fn print(options: &Options, out: &mut dyn Write) -> Result<(), Failure> {
+/// `opening` has the options that every command accepts.
+pub fn print(options: &Options, opening: &Opening, out: &mut dyn Write) -> Result<(), Failure> {
     let selection = options.selection()?;
+    if options.sync {
+        let trace = run::open(options.trace.as_deref(), &options.processes)?;
+        return sync::print(&trace, &selection, opening, out);
+    }
     let trace = store::open(options.trace.as_deref())?;
     check_processes(&trace, &options.processes)?;
     let (mut count, mut drawn) = (0u64, Vec::new());

@@ -1,7 +1,7 @@
 //! Every command, once. Parsing, help, completion and the manual's tables come from here.
 
 use super::commands::{
-    data, help, history, info, listing, memory, moving, points, settings, stack, why,
+    data, help, history, info, listing, memory, moving, points, races, settings, stack, why,
 };
 use super::interpreter::{Outcome, Prompt};
 use retake_debugger::source::Command as Motion;
@@ -92,6 +92,7 @@ const RECORDING: &[Command] = &[
     command(&["failures"], "[N]", "List the moments at which something failed, or go to one", history::failures),
     command(&["explain"], "", "Find the cause of this process's failure or hang, and name the lines at fault", history::explain),
     command(&["why"], "[-n N] [EXPR]", "List the lines that made a value, or that led to the failure or the line here", why::why),
+    command(&["races"], "", "List this process's data races, first those that feed its failure", races::races),
     command(&["last-write"], "EXPR", "Go to just before the write that gave it its value, in whichever thread", history::last_write).repeats(),
     command(&["history"], "EXPR", "List every value that it has, with moment, thread and line", history::history),
     command(&["goto-output"], "[-n N] TEXT", "Go to the call that printed this text, the first or the Nth time", history::goto_output),

@@ -74,6 +74,24 @@ impl Sandbox {
         program
     }
 
+    /// Builds `testprogs/<source>` as `./program`. `compiler` is a command line, whose options follow
+    /// the source and `-g`.
+    #[track_caller]
+    pub fn compile(&self, source: &str, compiler: &str) {
+        let (name, options) = compiler.split_once(' ').unwrap();
+        // The sandbox has no home for rustup.
+        let name = match name {
+            "rustc" => {
+                let root = std::process::Command::new(name).args(["--print", "sysroot"]).run();
+                root.text().trim().to_owned() + "/bin/rustc"
+            }
+            _ => name.into(),
+        };
+        let mut command = self.command(name);
+        command.arg("-g").arg(testprogs().join(source)).args(["-o", "program"]);
+        command.args(options.split(' ')).run().exits(0);
+    }
+
     /// Builds a program, and records it into `./trace`.
     #[track_caller]
     pub fn record_program(&self, source: &str, build: Build) -> Outcome {

@@ -8,6 +8,7 @@ pub mod listing;
 pub mod memory;
 pub mod moving;
 pub mod points;
+pub mod races;
 pub mod settings;
 pub mod stack;
 pub mod why;

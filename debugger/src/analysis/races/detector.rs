@@ -1,11 +1,11 @@
 //! The observer that finds the conflicts which no synchronisation orders.
 
 use super::channels::Channels;
-use super::functions::Primitive;
-use super::memory::{Conflict, Manner, Memory};
+use super::memory::Memory;
 use super::plans::{Ending, Owner, Plan, Planner, Step};
 use super::shadow::{Cell, GRANULE, Kind};
-use super::threads::{Pending, Thread};
+use super::suspects::Suspects;
+use super::threads::Thread;
 use crate::analysis::allocator::{Allocator, Block, Change};
 use crate::timeline::observation::{Access, Code, Observer, Run};
 use crate::timeline::{Moment, Place};
@@ -17,34 +17,6 @@ use retake_trace_format::{Range, TaskId, Trace};
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::rc::Rc;
-
-/// Of the pairs of sites that are kept.
-const MAX_SUSPECTS: usize = 10_000;
-
-/// One occurrence of a conflict.
-#[derive(Clone, Copy)]
-pub struct Sighting {
-    pub conflict: Conflict,
-    /// Of the later access.
-    pub moment: Moment,
-    pub earlier_task: TaskId,
-    pub block: Option<Block>,
-    /// Counts the sightings.
-    pub number: u64,
-}
-
-/// The first and the last sighting of one pair of sites.
-pub type Suspect = [Sighting; 2];
-
-/// The suspects, by the later site and the traits of both cells.
-#[derive(Default)]
-pub struct Suspects {
-    pub all: HashMap<(u32, u32, bool), Suspect>,
-    /// Conflicts outside these are of no interest, unless there are none.
-    pub ranges: Vec<Range>,
-    pub has_more: bool,
-    sightings: u64,
-}
 
 pub struct Detector<'d> {
     pub planner: &'d mut Planner,
@@ -203,6 +175,7 @@ impl Core {
             }
             (self.task, self.routine) = (task, Owner::Linkage);
             self.memory.switch_to(self.thread.slot);
+            self.suspects.turn += 1;
         }
     }
 
@@ -219,7 +192,7 @@ impl Core {
         let (offset, size) = (address % GRANULE, u64::from(step.size));
         if offset + size <= GRANULE {
             let new = Cell(self.memory.epoch | traits | ((1 << size) - 1) << offset);
-            if self.memory.shadow.existing(address).is_some_and(|it| it[new.home()].covers(new)) {
+            if self.memory.shadow.existing(address).is_some_and(|it| it[new.home()].absorbs(new)) {
                 return;
             }
         }
@@ -318,110 +291,7 @@ impl Core {
     #[inline]
     pub fn collect(&mut self, moment: Moment, site: u32) {
         while let Some(conflict) = self.memory.conflicts.pop() {
-            self.sight(conflict, moment, site);
+            self.suspects.add(conflict, (moment, site), &self.memory.clocks, &self.allocator.heap);
         }
-    }
-
-    fn sight(&mut self, conflict: Conflict, moment: Moment, site: u32) {
-        let Suspects { all, ranges, has_more, sightings } = &mut self.suspects;
-        let Conflict { range, earlier, later } = conflict;
-        let is_wanted = ranges.is_empty() || ranges.iter().any(|it| it.overlaps(range));
-        let Some(earlier_task) = self.memory.clocks.task_of(earlier.epoch()).filter(|_| is_wanted)
-        else {
-            return;
-        };
-        *sightings += 1;
-        let block = self.allocator.heap.block_at(range.start);
-        let sighting = Sighting { conflict, moment, earlier_task, block, number: *sightings };
-        let traits = earlier.0 & (Cell::SITE | Cell::KIND | Cell::WRITE);
-        let key = (site, traits as u32, later.writes());
-        if let Some([_, last]) = all.get_mut(&key) {
-            *last = sighting;
-        } else if all.len() < MAX_SUSPECTS {
-            all.insert(key, [sighting; 2]);
-        } else {
-            *has_more = true;
-        }
-    }
-
-    fn begin(&mut self, primitive: Primitive, run: &Run<'_>) {
-        let Some(&[object, second, third, _, stack]) = run.words.first_chunk() else { return };
-        let (manner, site) = (self.thread.context.manner(true), self.thread.context.caller());
-        self.thread.pending = Some(Pending {
-            primitive,
-            arguments: [object, second],
-            stack,
-            manner,
-            is_settled: false,
-        });
-        if primitive == Primitive::MakeBarrier {
-            self.barriers.insert(object, third as u32 as usize);
-        }
-        if !self.is_threaded || matches!(primitive, Primitive::Create | Primitive::MakeBarrier) {
-            return;
-        }
-        self.memory.use_lock(object, site);
-        self.collect(run.moment(0), site);
-        match primitive {
-            Primitive::Unlock | Primitive::Signal | Primitive::Barrier => {
-                self.memory.release_lock(object, manner, false);
-            }
-            Primitive::Wait => self.memory.release_lock(second, manner, false),
-            Primitive::UnlockEither => {
-                let index = self.thread.reading.iter().rposition(|it| *it == object);
-                let was_reading = index.map(|it| self.thread.reading.remove(it)).is_some();
-                self.memory.release_lock(object, manner, was_reading);
-            }
-            _ => {}
-        }
-    }
-
-    fn end_if_left(&mut self, pending: Pending, run: &Run<'_>, plan: &Plan) {
-        let result = match (plan.ending, run.words) {
-            (Ending::Return, &[.., result, stack]) if stack == pending.stack => result as i32,
-            // A thread that is cancelled in a wait takes its mutex again.
-            (Ending::Return, &[.., stack]) if stack > pending.stack => 0,
-            (Ending::Call { word, .. }, words) if words[usize::from(word)] >= pending.stack => 0,
-            _ => return,
-        };
-        let Pending { primitive, arguments: [object, mutex], manner, .. } = pending;
-        let has_succeeded = [0, libc::EOWNERDEAD].contains(&result);
-        match primitive {
-            Primitive::Lock if has_succeeded => self.memory.acquire_lock(object, manner, false),
-            Primitive::WriteLock if has_succeeded => self.memory.acquire_lock(object, manner, true),
-            Primitive::ReadLock if has_succeeded => {
-                self.thread.reading.push(object);
-                self.memory.acquire_lock(object, manner, false);
-            }
-            Primitive::Wait => {
-                self.memory.acquire_lock(mutex, manner, false);
-                if has_succeeded {
-                    self.memory.acquire_lock(object, manner, false);
-                }
-            }
-            Primitive::Barrier if !pending.is_settled => self.open_barrier(object, manner),
-            _ => {}
-        }
-        self.thread.pending = None;
-    }
-
-    /// The others acquire now as well, before the first has come round to the barrier again.
-    fn open_barrier(&mut self, barrier: u64, manner: Manner) {
-        let waits = |thread: &&mut Thread| {
-            thread.pending.is_some_and(|it| {
-                (it.primitive, it.arguments[0], it.is_settled)
-                    == (Primitive::Barrier, barrier, false)
-            })
-        };
-        let others: Vec<_> = self.others.values_mut().filter(waits).collect();
-        if self.barriers.get(&barrier) == Some(&(others.len() + 1)) {
-            for thread in others {
-                self.memory.switch_to(thread.slot);
-                self.memory.acquire_lock(barrier, manner, false);
-                thread.pending = thread.pending.map(|it| Pending { is_settled: true, ..it });
-            }
-            self.memory.switch_to(self.thread.slot);
-        }
-        self.memory.acquire_lock(barrier, manner, false);
     }
 }

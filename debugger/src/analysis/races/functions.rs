@@ -80,7 +80,7 @@ pub fn has_private_locks(name: &str) -> bool {
     const PREFIXES: &str = "std::basic_ostream< std::basic_istream< std::ostream:: std::istream:: \
         std::basic_ios< std::ios_base:: std::locale:: std::ctype< std::__cxx11::basic_ostringstream< \
         std::__cxx11::basic_istringstream< std::__cxx11::basic_stringstream< \
-        std::io::stdio::_print std::io::stdio::_eprint";
+        std::io::stdio::_print std::io::stdio::_eprint std::sys::pal::unix::stack_overflow::";
     let short = plain(name);
     NAMES.split_whitespace().any(|it| it == short)
         || PREFIXES.split_whitespace().any(|it| name.starts_with(it))

@@ -76,15 +76,16 @@ fn judge(earlier: Cell, later: Cell, manner: Manner) -> Verdict {
     }
 }
 
+/// Whether `cell` and `new` would race if they had a byte in common.
+#[inline]
+fn is_rival(cell: Cell, new: Cell, known: &Clock) -> bool {
+    cell.bytes() != 0 && (cell.writes() || new.writes()) && !known.knows(cell.epoch())
+}
+
 /// Stores `new`, in place of what it makes redundant or else of the least useful cell.
 #[inline]
-fn remember(granule: &mut Granule, new: Cell, known: &Clock) {
-    let (home, watched) = (new.home(), granule[0].0 & Cell::WATCHED);
-    let old = Cell(granule[home].0 & !Cell::WATCHED);
-    if (old.0 ^ new.0) & Cell::IDENTITY == 0 {
-        granule[home] = Cell(new.0 | old.bytes() | watched);
-        return;
-    }
+fn remember(granule: &mut Granule, new: Cell, known: &Clock, has_rivals: bool) {
+    let flags = granule[0].0 & Cell::WATCHED | if has_rivals { Cell::CROWDED } else { 0 };
     let is_weak = matches!(new.kind(), Kind::Atomic | Kind::Runtime);
     let (mut bytes, epoch) = (new.bytes(), new.epoch());
     for cell in granule.iter_mut().filter(|cell| cell.bytes() != 0) {
@@ -98,14 +99,15 @@ fn remember(granule: &mut Granule, new: Cell, known: &Clock) {
             cell.0 &= !new.bytes();
         }
     }
-    let displaced = std::mem::replace(&mut granule[home], Cell(new.0 | bytes | watched));
+    let displaced = std::mem::replace(&mut granule[new.home()], Cell(new.0 | bytes | flags));
+    granule[1 - new.home()].0 |= flags;
     if displaced.bytes() != 0 {
         let worth = |cell: Cell| match cell.bytes() {
             0 => 0,
             _ => 1 + u32::from(!known.knows(cell.epoch())) + 2 * u32::from(cell.writes()),
         };
         let spare = if worth(granule[2]) < worth(granule[3]) { granule[3] } else { granule[2] };
-        (granule[2], granule[3]) = (Cell(displaced.0 & !Cell::WATCHED), spare);
+        (granule[2], granule[3]) = (Cell(displaced.0 & !Cell::FLAGS), spare);
     }
 }
 
@@ -161,7 +163,8 @@ impl Memory {
     pub fn access(&mut self, range: Range, traits: u64, manner: Manner) {
         for (start, bytes) in granules(range) {
             let new = Cell(self.epoch | traits | bytes);
-            if !self.shadow.granule(start)[new.home()].covers(new) {
+            let home = &mut self.shadow.granule(start)[new.home()];
+            if !home.absorbs(new) && !home.covers(new) {
                 self.touch(start, new, manner);
             }
         }
@@ -171,11 +174,12 @@ impl Memory {
     #[inline]
     pub fn touch(&mut self, start: u64, new: Cell, manner: Manner) {
         let (granule, known) = (self.shadow.granule(start), self.clocks.of(self.slot));
-        let is_unordered = |cell: &Cell| cell.conflicts_with(new) && !known.knows(cell.epoch());
-        if granule[0].is_watched() || granule.iter().any(is_unordered) {
+        let rivals = granule.iter().filter(|cell| is_rival(**cell, new, known));
+        let contested = rivals.fold(0, |bytes, cell| bytes | cell.bytes());
+        if granule[0].is_watched() || contested & new.bytes() != 0 {
             self.touch_contended(start, new, manner);
         } else {
-            remember(granule, new, known);
+            remember(granule, new, known, contested != 0);
         }
     }
 
@@ -232,7 +236,8 @@ impl Memory {
         if synchronises && !new.writes() {
             self.acquire(start, new.bytes(), manner);
         }
-        remember(self.shadow.granule(start), new, self.clocks.of(self.slot));
+        let (granule, known) = (self.shadow.granule(start), self.clocks.of(self.slot));
+        remember(granule, new, known, granule.iter().any(|cell| is_rival(*cell, new, known)));
         synchronises
     }
 

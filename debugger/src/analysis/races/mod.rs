@@ -13,21 +13,28 @@ mod functions;
 mod kernel;
 mod memory;
 mod model;
+mod operations;
 mod plans;
+mod primitives;
+mod ranking;
 mod shadow;
+mod suspects;
 mod threads;
 mod verification;
 
 pub use model::{Access, AccessKind, Allocation, Caller, Race, Races, Search};
+pub use operations::Operation;
 
 use super::allocator::Allocator;
+use crate::analysis::explain::Progress;
 use crate::source::Session;
 use crate::timeline::Place;
 use crate::{Error, Start};
-use detector::{Detector, Sighting, Suspects};
+use detector::Detector;
 use plans::Planner;
 use retake_trace_format::index::Birth;
 use retake_trace_format::{Process, SpaceId, Trace};
+use suspects::{Sighting, Suspects};
 use verification::Verdict;
 
 /// Of the observations of one address space.
@@ -48,12 +55,7 @@ pub fn threaded_spaces(trace: &Trace, process: &Process) -> Vec<SpaceId> {
 
 impl<'a> Session<'a> {
     /// Those of the current address space, in the order of time. The session does not move.
-    /// `progress` is told how much of how much has been done.
-    pub fn races(
-        &mut self,
-        search: &Search,
-        progress: &mut dyn FnMut(u64, u64),
-    ) -> Result<Races, Error> {
+    pub fn races(&mut self, search: &Search, progress: Progress) -> Result<Races, Error> {
         self.races_in(self.debugger.process(), self.debugger.timeline.space(), search, progress)
     }
 
@@ -62,24 +64,30 @@ impl<'a> Session<'a> {
         process: &'a Process,
         space: SpaceId,
         search: &Search,
-        progress: &mut dyn FnMut(u64, u64),
+        progress: Progress,
     ) -> Result<Races, Error> {
         if !threaded_spaces(self.debugger.trace(), process).contains(&space) {
             return Ok(Races::default());
         }
-        let limit = self.search_limit;
-        self.search_limit = limit.min(SEARCH_LIMIT);
-        let races =
-            self.visit(process, space, |session| session.search_for_races(search, progress));
-        self.search_limit = limit;
-        races
+        self.visit_briskly(process, space, |session| session.search_for_races(search, progress))
     }
 
-    fn search_for_races(
+    /// A visit on which stacks are made without long searches.
+    fn visit_briskly<T>(
         &mut self,
-        search: &Search,
-        progress: &mut dyn FnMut(u64, u64),
-    ) -> Result<Races, Error> {
+        process: &'a Process,
+        space: SpaceId,
+        explore: impl FnOnce(&mut Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let limit = self.search_limit;
+        self.search_limit = limit.min(SEARCH_LIMIT);
+        let outcome = self.visit(process, space, explore);
+        self.search_limit = limit;
+        outcome
+    }
+
+    fn search_for_races(&mut self, search: &Search, progress: Progress) -> Result<Races, Error> {
+        progress("replaying", 0, 0);
         // This also leaves the checkpoints from which the suspects are visited.
         self.jump(search.until.map_or(Start::End, Start::Moment))?;
         self.debugger.check_interrupt()?;
@@ -88,9 +96,11 @@ impl<'a> Session<'a> {
         let mut races = Races::default();
         for _ in 0..MAX_PASSES {
             let (suspects, has_forgotten) =
-                self.find_suspects(&mut planner, search, &mut |place| progress(place.work, total))?;
+                self.find_suspects(&mut planner, search, &mut |place| {
+                    progress("following accesses", place.work, total)
+                })?;
             let has_more = suspects.has_more || suspects.all.len() > MAX_VISITS;
-            races = Races { list: Vec::new(), has_more, has_forgotten };
+            races = Races { has_more, has_forgotten, ..Races::default() };
             let mut suspects: Vec<_> = suspects.all.into_values().collect();
             if search.prefers_latest {
                 suspects.iter_mut().for_each(|sightings| sightings.reverse());
@@ -101,19 +111,20 @@ impl<'a> Session<'a> {
             suspects.truncate(MAX_VISITS);
             suspects.sort_by_key(|[preferred, _]| preferred.number);
             let mut has_learnt = false;
-            for sightings in &suspects {
+            for (index, sightings) in (0..).zip(&suspects) {
+                progress("visiting conflicts", index, suspects.len() as u64);
                 match self.judge_suspect(&mut planner, sightings, &races.list)? {
                     Verdict::Race(race) => races.list.push(*race),
                     Verdict::Atomic => has_learnt = true,
                     Verdict::Repeated | Verdict::Dismissed => {}
                 }
-                progress(total, total);
             }
             // More order can only take races away.
             if !has_learnt || races.list.is_empty() && !has_more {
                 break;
             }
         }
+        races.lacks_sources = planner.lacks_sources && !races.list.is_empty();
         Ok(races)
     }
 

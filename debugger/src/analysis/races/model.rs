@@ -23,6 +23,8 @@ pub struct Races {
     pub has_more: bool,
     /// The past was forgotten at some point for lack of room, and races across that are missing.
     pub has_forgotten: bool,
+    /// Some of the user's C code has no source, by which to tell its atomic builtins.
+    pub lacks_sources: bool,
 }
 
 #[derive(Clone)]

@@ -3,8 +3,8 @@
 use super::atomics::{Atomics, Hints, is_atomic_header};
 use super::functions::{self, Primitive};
 use super::shadow::{Cell, Kind};
-use crate::source::is_of_system;
 use crate::source::stack::line_at_depth;
+use crate::source::{is_of_library, is_of_system};
 use crate::timeline::observation::{Code, OperandKind};
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 use retake_symbols::{Language, Line, Loaded, Program, Scope, Sources};
@@ -17,7 +17,7 @@ use std::rc::Rc;
 pub enum Owner {
     /// A function of the program's own, with debug information.
     User,
-    /// One of a system header or of Rust's standard library, with debug information.
+    /// One of a system header, of Rust's standard library or of a dependency, with debug information.
     Header,
     /// Code without debug information.
     Undescribed,
@@ -89,7 +89,9 @@ pub struct Planner {
     pub primitives: HashMap<u64, Primitive>,
     atomics: Atomics,
     lines: HashMap<(PathBuf, u32), u32>,
-    sites: u32,
+    /// The line of each site. The first stands for none.
+    sites: Vec<Option<Line>>,
+    pub lacks_sources: bool,
     /// The instructions that are known to be atomic. Verification adds to them.
     pub atomic: HashSet<u64>,
 }
@@ -124,7 +126,15 @@ impl Planner {
     pub fn new(programs: Rc<[Program]>) -> Self {
         let primitives = functions::primitives(&programs);
         let (atomics, lines, atomic) = Default::default();
-        Self { programs, primitives, atomics, lines, sites: 0, atomic }
+        Self {
+            programs,
+            primitives,
+            atomics,
+            lines,
+            sites: vec![None],
+            lacks_sources: false,
+            atomic,
+        }
     }
 
     fn program_at(&self, pc: u64) -> Option<(&Program, &Loaded)> {
@@ -144,7 +154,7 @@ impl Planner {
         match scope.filter(|scope| scope.language() != Language::Other) {
             Some(scope) => {
                 let line = scope.declared().or_else(|| Some(program.row_at(scope.entry())?.line));
-                if line.is_some_and(|it| is_of_system(&it)) { Owner::Header } else { Owner::User }
+                if line.is_some_and(|it| is_of_library(&it)) { Owner::Header } else { Owner::User }
             }
             None if function.as_ref().is_some_and(|it| it.is_stub) => Owner::Linkage,
             // It is linked statically.
@@ -298,6 +308,9 @@ impl Planner {
             }
             _ => None,
         };
+        self.lacks_sources |= hints.is_none()
+            && innermost.language() == Language::C
+            && line.as_ref().is_some_and(|it| it.number != 0 && !is_of_system(it));
         Some(Meaning {
             site: self.site_in(&scopes, line.as_ref()),
             hints: hints.unwrap_or_default(),
@@ -320,15 +333,20 @@ impl Planner {
     /// The same for all the code of one of the user's lines, with what is inlined there.
     fn site_in(&mut self, scopes: &[Scope], line: Option<&Line>) -> u32 {
         let mut lines = (1..=scopes.len()).rev().filter_map(|it| line_at_depth(scopes, line, it));
+        let line = lines.find(|line| !is_of_library(line));
         let mut new = || {
-            self.sites += 1;
-            self.sites
+            self.sites.push(line.clone());
+            self.sites.len() as u32 - 1
         };
-        match lines.find(|line| !is_of_system(line)) {
+        match &line {
             Some(line) => {
                 *self.lines.entry((line.file.path.clone(), line.number)).or_insert_with(new)
             }
             None => new(),
         }
+    }
+
+    pub fn line_of(&self, site: u32) -> Option<&Line> {
+        self.sites.get(site as usize)?.as_ref()
     }
 }

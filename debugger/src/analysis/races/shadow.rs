@@ -44,12 +44,15 @@ impl Cell {
     pub const WRITE: u64 = 1 << 19;
     /// In a granule's first two cells: it synchronises or has a race, so every access counts.
     pub const WATCHED: u64 = 1 << 20;
-    const SLOT_SHIFT: u32 = 21;
-    const CLOCK_SHIFT: u32 = 35;
+    /// In the same two: threads with no order between them use different bytes of it.
+    pub const CROWDED: u64 = 1 << 21;
+    pub const FLAGS: u64 = Self::WATCHED | Self::CROWDED;
+    const SLOT_SHIFT: u32 = 22;
+    const CLOCK_SHIFT: u32 = 36;
     pub const SLOTS: usize = 1 << (Self::CLOCK_SHIFT - Self::SLOT_SHIFT);
     pub const MAX_CLOCK: u32 = (1 << (64 - Self::CLOCK_SHIFT)) - 1;
     /// Accesses that agree in these share a cell.
-    pub const IDENTITY: u64 = !(Self::BYTES | Self::SITE);
+    pub const IDENTITY: u64 = !(Self::BYTES | Self::SITE | Self::FLAGS);
 
     pub fn epoch_bits(epoch: Epoch) -> u64 {
         u64::from(epoch.clock) << Self::CLOCK_SHIFT | (epoch.slot as u64) << Self::SLOT_SHIFT
@@ -100,7 +103,17 @@ impl Cell {
     /// Whether `new` would add nothing to it.
     #[inline]
     pub fn covers(self, new: Self) -> bool {
-        (self.0 ^ new.0) & (Self::IDENTITY | new.bytes()) == 0
+        (self.0 ^ new.0) & (Self::IDENTITY | Self::WATCHED | new.bytes()) == 0
+    }
+
+    /// Takes in `new`, if that needs no look at the other cells.
+    #[inline]
+    pub fn absorbs(&mut self, new: Self) -> bool {
+        let is_alike = (self.0 ^ new.0) & (Self::IDENTITY | Self::FLAGS) == 0;
+        if is_alike {
+            self.0 |= new.bytes();
+        }
+        is_alike
     }
 
     /// Whether they need an order.

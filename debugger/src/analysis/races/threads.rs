@@ -100,6 +100,11 @@ impl Context {
         if self.is_folded() { self.caller } else { own }
     }
 
+    /// Whether the user's code lies somewhere beneath it.
+    pub fn is_in_user_call(&self) -> bool {
+        self.has_user
+    }
+
     pub fn caller(&self) -> u32 {
         self.caller
     }

@@ -1,12 +1,12 @@
 //! Visits a conflict in the replay, to describe it or to dismiss it.
 
-use super::detector::Sighting;
 use super::model::{Access, AccessKind, Allocation, Caller, Race};
 use super::plans::{Owner, Planner};
 use super::shadow::{Cell, Kind};
+use super::suspects::Sighting;
 use crate::analysis::naming::Named;
 use crate::source::history::{Found, Horizon};
-use crate::source::{Session, is_of_system};
+use crate::source::{Session, is_of_library};
 use crate::timeline::{Moment, Traps, WatchKind, Watchpoint};
 use crate::{Error, Start};
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};
@@ -86,11 +86,11 @@ impl Session<'_> {
         let holder = programs
             .iter()
             .find_map(|program| Some((program.module_at(range.start)?, program.modules.first()?)));
-        let is_of_library = holder.is_some_and(|(holder, executable)| {
+        let is_in_library = holder.is_some_and(|(holder, executable)| {
             holder.bias != executable.bias
                 && (!holder.module.has_debug_information() || holder.module.has_system_debug_file())
         });
-        if is_of_library && !owners.contains(&Owner::User)
+        if is_in_library && !owners.contains(&Owner::User)
             || !self.is_meant(planner, cells[0], range)?
         {
             return Ok(Verdict::Dismissed);
@@ -113,7 +113,7 @@ impl Session<'_> {
         Ok(Verdict::Race(Box::new(race)))
     }
 
-    fn go_to_access(&mut self, moment: Moment) -> Result<(), Error> {
+    pub(super) fn go_to_access(&mut self, moment: Moment) -> Result<(), Error> {
         if moment != self.moment() {
             self.jump(Start::Moment(moment))?;
         }
@@ -153,7 +153,7 @@ impl Session<'_> {
     }
 
     /// The one that the selected thread is about to make.
-    fn describe_access(&mut self, cell: Cell) -> Result<Access, Error> {
+    pub(super) fn describe_access(&mut self, cell: Cell) -> Result<Access, Error> {
         let (task, program, mut stack) = (self.task(), self.program()?, Vec::new());
         while stack.len() < MAX_FRAMES
             && let Some(frame) = self.frame(task, stack.len())?
@@ -176,7 +176,7 @@ impl Session<'_> {
             name.is_none_or(|name| !super::functions::is_runtime(&name.to_string_lossy()))
         };
         let own =
-            stack.iter().position(|it| it.line.as_ref().is_some_and(|line| !is_of_system(line)));
+            stack.iter().position(|it| it.line.as_ref().is_some_and(|line| !is_of_library(line)));
         let own = own.or_else(|| stack.iter().position(is_outside_runtime)).unwrap_or(0);
         let kind = match cell.kind() {
             Kind::Free => AccessKind::Free,

@@ -82,9 +82,7 @@ impl Inquiry<'_, '_> {
         }
         let ranges = hops.iter().map(|it| it.range).collect();
         let search = Search { until: Some(symptom.place.moment), ranges, prefers_latest: true };
-        let races = self
-            .session
-            .races(&search, &mut |done, total| (self.progress)("looking for races", done, total))?;
+        let races = self.session.races(&search, self.progress)?;
         let suspect = |race: Race| {
             let is_racing = |moment: Moment| {
                 race.accesses.iter().any(|it| it.place.moment.position.pc == moment.position.pc)
