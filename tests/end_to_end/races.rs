@@ -198,10 +198,8 @@ fn a_long_search_shows_progress_and_can_be_interrupted() {
 #[test]
 fn synchronisation_is_listed_in_its_order_with_names_and_lines() {
     let sandbox = record("handover.c", "gcc -O2");
-    let at = |what: &str, mark| {
-        let line = marked_line("races/handover.c", mark);
-        format!("{what} at {}", crate::harness::testprogs().join("races").join(line).display())
-    };
+    let at =
+        |what: &str, mark| [format!("{what} at "), marked_line("races/handover.c", mark) + "\n"];
     let parts = [
         at("locks queue.lock", "LOCKS"),
         at("starts thread 2", "STARTS"),
@@ -212,8 +210,9 @@ fn synchronisation_is_listed_in_its_order_with_names_and_lines() {
         at("wakes from queue.filled", "WAITS"),
         at("joins thread 2", "JOINS"),
     ];
-    let parts = parts.each_ref().map(String::as_str);
-    sandbox.replay(&["order", "--sync", "trace"]).run().exits(0).shows(&parts);
+    let parts: Vec<_> = parts.as_flattened().iter().map(String::as_str).collect();
+    let listed = sandbox.replay(&["order", "--sync", "trace"]).run().exits(0).shows(&parts);
+    assert!(!listed.text().contains("_rtld"), "{listed}");
     let cut = sandbox.replay(&["order", "--sync", "--limit", "2", "trace"]).run().exits(0);
     assert_eq!(cut.mentions("more follow").text().lines().count(), 3);
 }

@@ -60,7 +60,11 @@ const FUNCTIONS: [(Service, &str); 9] = [
          _ZdaPvSt11align_val_t _ZdlPvmSt11align_val_t _ZdaPvmSt11align_val_t __rust_dealloc \
          __rustc::__rust_dealloc dallocx sdallocx __libc_free",
     ),
-    (Service::Inspect, "malloc_usable_size malloc_trim malloc_stats mallinfo mallinfo2 mallopt"),
+    (
+        Service::Inspect,
+        "malloc_usable_size malloc_trim malloc_stats mallinfo mallinfo2 mallopt \
+         __malloc_arena_thread_freeres",
+    ),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

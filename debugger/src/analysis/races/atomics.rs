@@ -50,8 +50,8 @@ impl Hints {
 
 /// Whether the standard library implements its atomic types there.
 pub fn is_atomic_header(line: &Line) -> bool {
-    const FILES: [&str; 6] =
-        ["atomic", "atomic_base.h", "atomicity.h", "atomic_futex.h", "cxx_atomic_impl.h", "c11.h"];
+    const FILES: [&str; 5] =
+        ["atomic", "atomic_base.h", "atomic_futex.h", "cxx_atomic_impl.h", "c11.h"];
     let path = &line.file.path;
     path.ends_with("core/src/sync/atomic.rs")
         || FILES.iter().any(|file| path.ends_with(file)) && path.iter().any(|it| it == "c++")

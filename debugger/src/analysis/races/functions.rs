@@ -78,6 +78,7 @@ pub fn has_private_locks(name: &str) -> bool {
         getpwuid_r getpwnam_r backtrace dl_iterate_phdr Unwind_RaiseException Unwind_Resume \
         cxa_thread_atexit_impl pthread_getattr_np";
     const PREFIXES: &str = "std::basic_ostream< std::basic_istream< std::ostream:: std::istream:: \
+        std::operator<< std::operator>> std::__ostream_insert std::endl< std::flush< \
         std::basic_ios< std::ios_base:: std::locale:: std::ctype< std::__cxx11::basic_ostringstream< \
         std::__cxx11::basic_istringstream< std::__cxx11::basic_stringstream< \
         std::io::stdio::_print std::io::stdio::_eprint std::sys::pal::unix::stack_overflow::";

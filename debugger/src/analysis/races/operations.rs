@@ -107,6 +107,11 @@ impl List<'_> {
         self.operations.len() >= self.limit || self.stamp > *self.stamps.end()
     }
 
+    /// The thread may not have started when the call began.
+    fn joined(&self, verbs: Verbs, call: &Operation) -> Option<TaskId> {
+        self.threads.get(&call.object?).copied().filter(|_| verbs[1] == JOINS)
+    }
+
     fn add(&mut self, verb: &'static str, operation: &Operation, moment: Moment) {
         if verb.is_empty() || self.is_done() || !self.stamps.contains(&self.stamp) {
             return;
@@ -167,9 +172,11 @@ impl Observer for Lister<'_> {
         if is_open && !context.manner(true).is_private {
             if let (Some(verbs), Some(&[object, .., stack])) = (verbs, run.words.first_chunk::<5>())
             {
-                let mut call =
+                let call =
                     operation(run.moment(0), context.caller(), Some(object), &self.allocator);
-                call.other = self.list.threads.get(&object).copied().filter(|_| verbs[1] == JOINS);
+                // The loader's own locks say nothing about the program.
+                let verbs =
+                    if self.planner.owner_of(object) == Owner::Linkage { &[""; 3] } else { verbs };
                 self.list.add(verbs[0], &call, call.moment);
                 *open = Some((*verbs, call, stack));
             } else if plan.owner != Owner::Runtime || context.is_in_user_call() {
@@ -207,9 +214,10 @@ impl Observer for Lister<'_> {
             }
             _ => return,
         };
-        if let Some((verbs, call, _)) = open.take_if(|(.., own)| stack >= *own)
+        if let Some((verbs, mut call, _)) = open.take_if(|(.., own)| stack >= *own)
             && let (Ending::Return, &[.., result, _]) = (plan.ending, run.words)
         {
+            call.other = self.list.joined(verbs, &call);
             let has_failed = ![0, libc::EOWNERDEAD].contains(&(result as i32));
             self.list.add(
                 verbs[1 + usize::from(has_failed)],
@@ -334,7 +342,8 @@ impl<'a> Session<'a> {
         for (verbs, call, _) in open.iter().filter(|(verbs, ..)| !verbs[1].is_empty()) {
             let verb =
                 if verbs[0].is_empty() { "is left waiting for" } else { "is left waiting on" };
-            lister.list.add(verb, call, call.moment);
+            let other = lister.list.joined(*verbs, call);
+            lister.list.add(verb, &Operation { other, ..call.clone() }, call.moment);
         }
         for operation in &mut lister.list.operations {
             operation.line = lister.planner.line_of(operation.site).cloned();

@@ -158,7 +158,7 @@ impl Planner {
             }
             None if function.as_ref().is_some_and(|it| it.is_stub) => Owner::Linkage,
             // It is linked statically.
-            None if program.modules.len() == 1
+            None if !program.modules.iter().any(|it| functions::is_runtime(&file_name(it)))
                 && scope.is_none()
                 && loaded.module.has_debug_information() =>
             {
@@ -256,6 +256,8 @@ impl Planner {
             let is_named = (it.hints.loads || !reads) && (it.hints.stores || !writes);
             is_named && step.size <= 16 && !(it.is_in_wrapper && step.is_in_frame)
         });
+        // Unoptimised code keeps an atomic operation's temporaries there.
+        let is_temporary = is_hinted && step.is_in_frame && base == Register::RBP;
         let is_fenced = writes
             && code.instructions.get(index + 1).is_some_and(|it| it.mnemonic() == Mnemonic::Mfence)
             && meaning.as_ref().is_some_and(|it| it.hints.loads);
@@ -268,7 +270,7 @@ impl Planner {
             steps.push(Step { traits: traits as u32, ..step });
         };
         if is_locked(instruction)
-            || is_hinted
+            || is_hinted && !is_temporary
             || is_fenced
             || begins_swap
             || self.atomic.contains(&pc)
@@ -286,6 +288,7 @@ impl Planner {
                 // The one writer of an atomic counter may update it so, while others read it.
                 Owner::Undescribed if writes || is_move && update.is_none() => Kind::Unknown,
                 Owner::Undescribed => Kind::Data,
+                _ if is_temporary => Kind::LikelyPlain,
                 _ if !is_move || step.is_in_frame && writes => Kind::Plain,
                 _ if meaning.as_ref().is_some_and(|it| it.is_certain) => Kind::Plain,
                 _ => Kind::LikelyPlain,
