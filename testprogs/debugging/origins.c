@@ -16,7 +16,7 @@
 struct record { long left, right; char padding[9000]; long last; };
 
 volatile int knob = 3;
-volatile long rounds = 20000000, sink;
+volatile long rounds = 3000000, sink;
 int limit = 41; /* LIMIT */
 int *volatile shared;
 
@@ -26,7 +26,10 @@ APART static void burn(void)
         sink += round; /* BURN */
 }
 
-APART static void copy(void *to, const void *from, size_t size) { memcpy(to, from, size); /* COPY */ }
+APART static void copy(void *to, const void *from, size_t size)
+{
+    memcpy(to, from, size); /* COPY */
+}
 
 APART static void copies(void)
 {
@@ -40,7 +43,10 @@ APART static void copies(void)
     assert(((volatile struct record *)&third)->left == 0); /* COPIES */
 }
 
-APART static int larger(int one, int other) { return one > other ? one : other; /* LARGER */ }
+APART static int larger(int one, int other)
+{
+    return one > other ? one : other; /* LARGER */
+}
 
 APART static void choice(void)
 {
@@ -82,10 +88,13 @@ APART static void fresh(void)
     volatile long *block = malloc(64); /* FRESH */
     if (knob == 4)
         burn();
-    assert(block[5] == 0);
+    assert(block[5] == 0); /* USE_FRESH */
 }
 
-static void on_signal(int number) { shared = (int *)(long)(number * 2); /* HANDLER */ }
+static void on_signal(int number)
+{
+    shared = (int *)(long)(number * 2); /* HANDLER */
+}
 
 APART static void interrupted(void)
 {
@@ -106,7 +115,7 @@ APART static void threads(void)
     pthread_t thread;
     pthread_create(&thread, NULL, clear, (void *)24); /* CREATE */
     pthread_join(thread, NULL);
-    *shared = 1;
+    *shared = 1; /* AFTER_JOIN */
 }
 
 APART static int forked(void)
@@ -172,6 +181,24 @@ APART static int status(void)
     return 0;
 }
 
+APART static void resized(void)
+{
+    volatile int *numbers = calloc(8, sizeof(int));
+    numbers[4] = knob;     /* BESIDE */
+    numbers[5] = knob - 3; /* ZERO */
+    shared = malloc(100);
+    numbers = realloc((void *)numbers, 4000);
+    numbers = realloc((void *)numbers, 40000000);
+    sink = 100 / numbers[5]; /* RESIZED */
+}
+
+APART static void missing(void)
+{
+    char line[16];
+    FILE *file = fopen("/no/such/file", "r");  /* OPEN */
+    sink = fgets(line, sizeof line, file) != 0; /* MISSING */
+}
+
 int main(int count, char **arguments)
 {
     const char *name = arguments[1];
@@ -191,6 +218,8 @@ int main(int count, char **arguments)
     if (!strcmp(name, "distant")) distant();
     if (!strcmp(name, "churn")) churn();
     if (!strcmp(name, "floats")) floats();
+    if (!strcmp(name, "resized")) resized();
+    if (!strcmp(name, "missing")) missing();
     if (!strcmp(name, "status")) return status();
     if (!strcmp(name, "variable") && getenv("MODE")[0] == 'x') /* VARIABLE */
         errx(4, "bad mode");

@@ -50,9 +50,9 @@ pub fn print(options: &Options, opening: &Opening, out: &mut dyn Write) -> Resul
     session.take_warnings().iter().for_each(messages::warning);
     let chain = chain.map_err(|it| run::failure(&trace, it))?;
     if options.json {
-        return Ok(writeln!(out, "{}", text::json(&Answer::new(&session, &chain))?)?);
+        return Ok(writeln!(out, "{}", text::json(&Answer::new(&mut session, &chain))?)?);
     }
-    Ok(render(&session, &chain).iter().try_for_each(|line| writeln!(out, "{line}"))?)
+    Ok(render(&mut session, &chain).iter().try_for_each(|line| writeln!(out, "{line}"))?)
 }
 
 /// About the symptom, unless there is an expression.
@@ -82,7 +82,7 @@ fn heading(answer: &Answer, entry: &Entry) -> String {
 }
 
 /// The lines have no control characters.
-pub fn render(session: &Session, chain: &Chain) -> Vec<String> {
+pub fn render(session: &mut Session, chain: &Chain) -> Vec<String> {
     let answer = Answer::new(session, chain);
     let origin = |source: &Source| format!("       <- {}", source.description);
     let Beginning { description, when, origins, .. } = &answer.symptom;

@@ -6,6 +6,7 @@ use crate::report::Project;
 use retake_debugger::analysis::explain::short_name;
 use retake_debugger::analysis::why::{Chain, End, Input, Link, Origin, Role, Symptom};
 use retake_debugger::source::Session;
+use retake_debugger::source::symbols::{Syntax, disassemble};
 use retake_debugger::timeline::Moment;
 use serde::Serialize;
 
@@ -107,6 +108,7 @@ fn origins(chain: &Chain, link: Option<usize>) -> Vec<Source> {
         ends.retain(|end| end.origin != Origin::Constant);
     }
     ends.sort_by_key(|end| !matches!(end.origin, Origin::Limit(_)));
+    ends.dedup_by(|next, _| matches!(next.origin, Origin::Limit(_)));
     let mut sources = Vec::new();
     for new in ends.into_iter().map(source) {
         sources.extend((sources.len() < MAX_ORIGINS && !sources.contains(&new)).then_some(new));
@@ -114,8 +116,14 @@ fn origins(chain: &Chain, link: Option<usize>) -> Vec<Source> {
     sources
 }
 
+fn instruction(session: &mut Session, pc: u64) -> Option<String> {
+    let code = session.debugger.read(pc, 15).ok()?;
+    Some(disassemble(&code, pc, Syntax::default(), 1).pop()?.text)
+}
+
 impl Answer {
-    pub fn new(session: &Session, chain: &Chain) -> Self {
+    pub fn new(session: &mut Session, chain: &Chain) -> Self {
+        let code: Vec<_> = chain.links.iter().map(|it| instruction(session, it.pc)).collect();
         let trace = session.debugger.trace();
         let project = Project::of(trace);
         let when = |moment: Moment| When {
@@ -133,7 +141,7 @@ impl Answer {
                     format!("{}:{}", name.unwrap_or(&it.file), it.line)
                 }),
                 function: link.function.as_deref().map(short_name),
-                source: place.and_then(|it| it.source),
+                source: place.map_or_else(|| code[index].clone(), |it| it.source),
                 pc: format!("{:#x}", link.pc),
                 when: when(link.place.moment),
                 role: match link.role {

@@ -83,7 +83,7 @@ pub fn origin(end: &End) -> String {
         Origin::Limit(Limit::Work) => "not followed further: the search reached its limit".into(),
         Origin::Limit(Limit::Loop) => "not followed further: it goes round a long loop".into(),
         Origin::Limit(Limit::Breadth) => {
-            "followed only in part: it is made from too much memory".into()
+            "followed only in part: too much memory has a part in the chain".into()
         }
         Origin::Limit(Limit::X87) => "not followed further: it passes through x87 registers".into(),
     }

@@ -70,6 +70,13 @@ fn is_atomic(ty: &Type) -> bool {
     })
 }
 
+impl Value {
+    /// Whether it is one of the standard library's objects, such as a container.
+    pub fn is_of_library(&self) -> bool {
+        is_of_library(&self.ty) && self.address().is_some_and(|it| it.length > 8)
+    }
+}
+
 impl Path {
     fn root(value: Value, text: String) -> Self {
         Self { value, text, is_pointee: false, hops: 0, element: None }

@@ -9,6 +9,7 @@ mod screen;
 mod scripts;
 mod stepping;
 mod stopping;
+mod why;
 
 use crate::harness::{Outcome, Run, Sandbox, marked_line, testprogs};
 use std::process::Command;

@@ -14,7 +14,7 @@ pub fn why(prompt: &mut Prompt, text: &str) -> Outcome {
         return refuse(format!("Give -n from 1 to {MAX_ENTRIES}."));
     }
     let chain = why::ask(&mut prompt.session, Some(text).filter(|it| !it.is_empty()), links)?;
-    why::render(&prompt.session, &chain).iter().for_each(|line| prompt.say(line));
+    why::render(&mut prompt.session, &chain).iter().for_each(|line| prompt.say(line));
     if !chain.links.is_empty() {
         prompt.say("`goto #N` goes to one of these.");
     }

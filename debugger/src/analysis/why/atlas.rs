@@ -173,6 +173,11 @@ impl Atlas {
         self.program.module_at(address).is_some_and(|it| self.is_own(it))
     }
 
+    /// Whether it is of the user's own source, and not inlined from a library's.
+    pub fn is_own_instruction(&self, pc: u64) -> bool {
+        self.is_in_own_module(pc) && self.program.row_at(pc).is_some_and(|it| is_own_line(&it.line))
+    }
+
     pub fn is_in_loader(&self, pc: u64) -> bool {
         self.program.module_at(pc).is_some_and(|it| Some(it.bias) == self.loader)
     }
@@ -217,6 +222,12 @@ impl Atlas {
         let program = Rc::clone(&self.program);
         let module = program.module_at(pc).filter(|it| self.is_own(it))?;
         let (function, scopes) = (program.function_at(pc)?, program.scopes_at(pc));
+        // A caller's frame is looked up by the last byte of its call.
+        let steps = function.flow().steps();
+        let step = steps.get(steps.partition_point(|step| step.next <= pc));
+        if let Some(step) = step.filter(|step| step.address < pc) {
+            return Some(self.owner(step.address));
+        }
         let (line, name) = match own_level(&program, &scopes, pc) {
             Some((_, line)) if line.number == 0 => return Some(Owner::Unlined),
             Some((depth, line)) => (Some(line), scopes[..depth].last().map(Scope::name)),

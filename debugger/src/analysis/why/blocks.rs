@@ -4,7 +4,7 @@ use super::atlas::{Atlas, Owner, SiteId, Zone};
 use super::flows::{self, Kind, Operands, Semantics};
 use super::wants::Want;
 use crate::timeline::observation::{Code, OperandKind};
-use iced_x86::{FlowControl, InstructionInfoFactory};
+use iced_x86::{FlowControl, InstructionInfoFactory, Register};
 use std::cell::{Cell, OnceCell};
 use std::collections::HashMap;
 use std::ops::Range;
@@ -47,6 +47,8 @@ pub struct Block {
     /// For each store, its word and its size.
     pub stores: Vec<(usize, u64)>,
     pub exit: FlowControl,
+    /// The registers in which its branch can leave a constant.
+    pub defaults: OnceCell<u64>,
     /// The zone that begins here.
     pub enters: Option<Zone>,
     pub is_of_loader: bool,
@@ -76,6 +78,7 @@ impl Block {
         }
         let start = code.instructions[0].ip();
         Self {
+            defaults: OnceCell::new(),
             code: Rc::clone(code),
             writes: steps.iter().fold(0, |all, step| all | step.writes),
             exit: code.instructions[steps.len() - 1].flow_control(),
@@ -104,6 +107,11 @@ impl Block {
             };
             if is_plain_move && is_unremarkable() {
                 semantics.kind = Kind::Saving;
+            }
+            // That is clang's way to make room for a variable.
+            let pushes_rax = semantics.is_push && instruction.op0_register() == Register::RAX;
+            if pushes_rax && semantics.flows[0].from.len() == 1 && atlas.is_in_heading(pc) {
+                semantics.flows.clear();
             }
             semantics
         })

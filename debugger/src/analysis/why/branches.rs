@@ -1,14 +1,33 @@
 //! The walk's way through branches and calls: what decided that a wanted instruction ran.
 
 use super::atlas::Zone;
-use super::blocks::Step;
+use super::blocks::{Block, Step};
 use super::chain::Role;
 use super::findings::{self, Candidate, Product};
 use super::flows::Home;
-use super::walk::{Executed, Walk};
+use super::walk::{Executed, Here, Walk};
 use super::wants::{Awaited, Condition, Want};
+use iced_x86::FlowControl;
 
 impl Walk {
+    /// The branch, call or return that ends `block`. A call has the slot of its `callee`.
+    pub fn transfer(&mut self, here: Here, block: &Block, words: &[u64], callee: Option<u64>) {
+        let last = block.steps.len() - 1;
+        let executed = Executed {
+            here,
+            semantics: block.semantics(last, &self.atlas),
+            addresses: &words[block.steps[last].addresses.clone()],
+        };
+        if let Some(want) = self.thread.target.take() {
+            self.wild_transfer(&executed, want);
+        }
+        match (callee, block.exit) {
+            (Some(slot), _) => self.call(&executed, slot),
+            (_, FlowControl::Return) => {}
+            _ => self.branch(&executed, &block.steps[last]),
+        }
+    }
+
     /// Whether it goes the same way every time, as a jump through a table of the loader's does.
     fn is_fixed(executed: &Executed) -> bool {
         let semantics = executed.semantics;
@@ -22,7 +41,8 @@ impl Walk {
     }
 
     fn want_deciders(&mut self, executed: &Executed, want: Want) {
-        let want = Want { role: Role::Value, is_verbatim: false, ..want };
+        let role = if want.role == Role::Address { Role::Address } else { Role::Value };
+        let want = Want { role, is_verbatim: false, ..want };
         executed.semantics.deciders.iter().for_each(|part| self.want_part(executed, *part, want));
         for (operand, address) in executed.semantics.memory.iter().zip(executed.addresses) {
             let price = if self.atlas.is_constant(*address) { 0 } else { findings::INDEX };
@@ -34,7 +54,7 @@ impl Walk {
     }
 
     /// It went to where there is no code. That is the symptom, and this its line.
-    pub fn wild_transfer(&mut self, executed: &Executed, want: Want) {
+    fn wild_transfer(&mut self, executed: &Executed, want: Want) {
         let visit = executed.here.visit;
         let want = Want { role: Role::Symptom, ..want };
         if let Some(site) = visit.site {
@@ -67,7 +87,7 @@ impl Walk {
         self.thread.add_condition(Condition { slot: here.slot, awaited, since, ..condition });
     }
 
-    pub fn branch(&mut self, executed: &Executed, step: &Step) {
+    fn branch(&mut self, executed: &Executed, step: &Step) {
         let (here, pc) = (executed.here, executed.here.visit.moment.position.pc);
         let (is_choice, program) = (!Self::is_fixed(executed), &self.atlas.program);
         // A jump from another function is a tail call, a stub, or the way into a cold part.
@@ -107,8 +127,22 @@ impl Walk {
         }
     }
 
+    /// The branch that ends `block` has left constants in the registers `defaults`.
+    pub fn branch_past_default(&mut self, here: Here, block: &Block, defaults: u64) {
+        let held = self.thread.held.iter().filter(|it| defaults >> it.register & 1 != 0);
+        let wants = held.map(|it| it.want).filter(|it| it.role != Role::Address);
+        let Some(mut want) = wants.min_by_key(|it| it.cost) else { return };
+        if want.site != here.visit.site {
+            want = self.findings.turn(want, Role::Control, findings::DEFAULT);
+        }
+        let want = Want { is_direct: false, ..want };
+        let want = self.findings.arrive(want, here.visit, Product::Operands, false, false);
+        let semantics = block.semantics(block.steps.len() - 1, &self.atlas);
+        self.want_deciders(&Executed { here, semantics, addresses: &[] }, want);
+    }
+
     /// No branch of the callee decided, so the call did.
-    pub fn call(&mut self, executed: &Executed, callee: u64) {
+    fn call(&mut self, executed: &Executed, callee: u64) {
         let here = executed.here;
         let concerned: Vec<_> =
             self.thread.conditions.extract_if(.., |it| it.slot <= callee).collect();
@@ -117,6 +151,9 @@ impl Walk {
             if here.visit.site.is_none() && !condition.is_doomed {
                 continue;
             } else if !here.is_of_library && here.visit.site != condition.want.site {
+                if condition.toll == findings::CONTROL {
+                    condition.toll += findings::CALLER;
+                }
                 let want = self.reach(executed, &condition);
                 let want = self.findings.arrive(want, here.visit, Product::Nothing, true, false);
                 if !Self::is_fixed(executed) {

@@ -1,8 +1,10 @@
 //! Which branches of a function decide whether one of its instructions runs.
 
 use super::atlas::Atlas;
+use super::defaults;
 use retake_symbols::Function;
 use retake_symbols::flow::{Step, Target, Transfer};
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -38,6 +40,7 @@ struct Graph {
     /// Calls that never return, and traps.
     dead_ends: Vec<usize>,
     back_edges: Vec<usize>,
+    defaults: OnceCell<HashMap<u64, u64>>,
 }
 
 /// The instructions of one function from which it can end without running a certain one.
@@ -149,9 +152,23 @@ impl Graphs {
         let cases: Vec<_> = (0..steps.len()).filter(is_case).collect();
         returns.extend(tables.iter().filter(|_| cases.is_empty()));
         cases.into_iter().for_each(|case| predecessors[case].extend(&tables));
-        let graph =
-            Graph { function: Rc::clone(&function), predecessors, returns, dead_ends, back_edges };
+        let graph = Graph {
+            function: Rc::clone(&function),
+            predecessors,
+            returns,
+            dead_ends,
+            back_edges,
+            defaults: OnceCell::new(),
+        };
         Rc::clone(self.graphs.entry(function.entry).or_insert(Rc::new(graph)))
+    }
+
+    /// The registers in which the branch at `pc` can leave a constant.
+    pub fn defaults(&mut self, atlas: &Atlas, pc: u64) -> u64 {
+        let Some(function) = atlas.program.function_at(pc) else { return 0 };
+        let graph = self.graph(atlas, function);
+        let all = graph.defaults.get_or_init(|| defaults::of(&graph.function, &graph.predecessors));
+        all.get(&pc).copied().unwrap_or(0)
     }
 
     /// A way that ends in an abort or a panic does not count as another way, or each line would

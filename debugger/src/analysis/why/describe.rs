@@ -12,6 +12,7 @@ use crate::source::Session;
 use crate::timeline::{Moment, Place, TaskState};
 use retake_symbols::Line;
 use retake_trace_format::Range;
+use retake_values::Value;
 use std::cmp::Reverse;
 
 /// Of the ends in memory that nobody had written, the nearest get a name.
@@ -52,7 +53,8 @@ fn raw(bytes: &[u8], may_be_float: bool) -> Option<NamedValue> {
     let unsigned =
         bytes.iter().take(16).rev().fold(0u128, |all, byte| all << 8 | u128::from(*byte));
     let unused = 128 - 8 * bytes.len().clamp(1, 16) as u32;
-    let signed = (unsigned << unused) as i128 >> unused;
+    let signed =
+        if bytes.len() < 4 { unsigned as i128 } else { (unsigned << unused) as i128 >> unused };
     let text = match (double.filter(|_| bytes.len() == 8), single) {
         _ if bytes.is_empty() => return None,
         (Some(value), _) => value.to_string(),
@@ -83,11 +85,17 @@ fn values(
     session: &mut Session,
     candidate: &Candidate,
     line: Option<&Line>,
+    is_of_library: bool,
 ) -> Result<Vec<NamedValue>, Error> {
-    let task = candidate.visit.moment.task;
+    let (task, pc) = (candidate.visit.moment.task, candidate.visit.moment.position.pc);
     let Some(namer) = Namer::new(session, task, line)? else { return Ok(Vec::new()) };
     let in_memory = |session: &mut Session, range: Range, is_store: bool| {
-        let named = namer.at(session, range);
+        // A container or a string makes no sense while a library's function is changing it.
+        let is_midway = is_store && is_of_library && session.read(pc, 2) != [0x0f, 0x05];
+        let is_changing = |value: &Value| {
+            is_midway && (value.is_of_library() || value.address().is_some_and(|it| it.length > 16))
+        };
+        let named = namer.at(session, range, !is_midway).filter(|(_, value)| !is_changing(value));
         if is_store {
             session.advance_quietly()?;
         }
@@ -138,7 +146,7 @@ fn name_ends(
         let line = site.as_ref().and_then(|it| it.line.as_ref());
         let Some(namer) = Namer::new(session, read.visit.moment.task, line)? else { return Ok(()) };
         let symbol = session.program()?.symbol_at(read.range.start).map(|it| it.name);
-        **name = namer.at(session, read.range).map(|(name, _)| name).or(symbol);
+        **name = namer.at(session, read.range, false).map(|(name, _)| name).or(symbol);
         if ending.origin == Origin::Unwritten(Unwritten::Stack)
             && let Some(line) = name.as_ref().and_then(|name| namer.declaration(session, name))
         {
@@ -175,7 +183,10 @@ pub fn chain(
     };
     let is_move = |it: &Candidate| matches!(it.product, Product::Register(_) | Product::Loaded(_));
     let braces = walk.findings.candidates.values().filter(|it| is_move(it) && is_brace(it.site));
-    let braces: Vec<_> = braces.map(|it| it.site).collect();
+    let mut braces: Vec<_> = braces.map(|it| it.site).collect();
+    if braces.len() == walk.findings.candidates.len() {
+        braces.clear();
+    }
     let nearest = |walk: &Walk| {
         walk.findings
             .ranked()
@@ -189,13 +200,21 @@ pub fn chain(
     ends.retain(|(it, _)| {
         is_listed(&listed, it.want.site) || matches!(it.origin, Origin::Limit(_))
     });
-    ends.retain(|(it, _)| it.origin != Origin::Constant || walk.findings.is_on_first_way(&it.want));
+    ends.retain(|(it, _)| match it.origin {
+        Origin::Allocation if it.want.is_direct => true,
+        Origin::Constant | Origin::Allocation => walk.findings.is_on_first_way(&it.want),
+        _ => true,
+    });
     ends.sort_by_key(|(it, _)| {
         (it.want.cost, it.want.path, it.read.map(|read| read.visit.age), it.origin)
     });
     name_ends(session, &mut walk, &mut ends)?;
 
-    let (listed, candidates) = (nearest(&walk), &walk.findings.candidates);
+    let listed = nearest(&walk);
+    let is_of_library =
+        |it: &Candidate| !walk.atlas.is_own_instruction(it.visit.moment.position.pc);
+    let are_of_library: Vec<_> = listed.iter().map(is_of_library).collect();
+    let candidates = &walk.findings.candidates;
     let link_of = |site: Option<SiteId>| listed.iter().position(|it| Some(it.site) == site);
     // A line that is not listed stands for the next one towards the symptom.
     let nearest_link = |site: Option<SiteId>| {
@@ -206,7 +225,7 @@ pub fn chain(
     let seen: Vec<(Place, _)> = at_each(session, &visits, |session, index| {
         let (place, line) =
             (session.debugger.timeline.place(), &walk.atlas.site(listed[index].site).line);
-        Ok((place, values(session, &listed[index], line.as_ref())?))
+        Ok((place, values(session, &listed[index], line.as_ref(), are_of_library[index])?))
     })?;
     let link = |(index, (candidate, (place, values))): (usize, (&Candidate, _))| {
         let site = walk.atlas.site(candidate.site).clone();

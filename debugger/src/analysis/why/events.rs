@@ -1,5 +1,6 @@
 //! The walk's way through system calls, signals, the birth of threads and irregular instructions.
 
+use super::atlas::Zone;
 use super::chain::{Input, Origin, Role, Unwritten};
 use super::findings::{self, Product};
 use super::flows::{Home, Operands, Part, VECTORS, low_bytes};
@@ -47,6 +48,9 @@ impl Walk {
                 for (_, want) in self.take_register(register, u64::MAX) {
                     let product = Product::Register(Part::gpr(Gpr::ALL[usize::from(register)], 8));
                     let want = self.findings.arrive(want, here.visit, product, false, false);
+                    if here.zone.is_some() {
+                        continue;
+                    }
                     self.findings.end(want, Origin::Input(input), None);
                     self.want_addresses(&ARGUMENTS[..arguments], want);
                 }
@@ -105,6 +109,29 @@ impl Walk {
         let mut thread = std::mem::take(&mut self.thread);
         thread.conditions.clear();
         self.unborn.extend((!thread.is_empty()).then_some((task, thread)));
+    }
+
+    /// What the allocator or a lock returns is an origin. So is a block's first contents.
+    pub fn leave_zone(&mut self, here: Here, block: Option<Range>) {
+        let (mut results, mut pieces) = (Vec::new(), Vec::new());
+        self.thread.take(Gpr::Rax as u8, u64::MAX, |held| results.push(held.want));
+        let origin = match here.zone {
+            Some(zone @ Zone::Lock(_)) => Origin::Library(zone.name()),
+            _ => Origin::Allocation,
+        };
+        for want in results {
+            let product = Product::Register(Part::gpr(Gpr::Rax, 8));
+            let want = self.findings.arrive(want, here.visit, product, false, false);
+            self.findings.end(want, origin, None);
+        }
+        block.into_iter().for_each(|block| self.memory.take(block, &mut pieces));
+        let kind =
+            if here.zone == Some(Zone::Calloc) { Unwritten::Cleared } else { Unwritten::Heap };
+        for piece in pieces.iter().filter(|it| !it.want.is_loose && !it.read.is_in_zone) {
+            let want = self.findings.arrive(piece.want, here.visit, Product::Nothing, false, false);
+            self.findings.hop(piece, None);
+            self.findings.end(want, Origin::Unwritten(kind), Some(piece.read));
+        }
     }
 
     fn mapped(&mut self, here: Here, piece: Piece, is_file: bool) {

@@ -18,6 +18,10 @@ pub const BASE: u16 = 20;
 pub const CONTROL: u16 = 18;
 /// Nothing but the way there explains a constant.
 pub const CONTROL_OF_CONSTANT: u16 = 6;
+/// A branch that has left a constant in its register is nearly as good.
+pub const DEFAULT: u16 = 12;
+/// What led to a call says less about one of its instructions than the callee's own branches do.
+pub const CALLER: u16 = 14;
 pub const LOOSE: u16 = 4;
 /// A line that only copies a value ranks this much later, though what lies behind it does not.
 const COPY: u16 = 14;
@@ -131,6 +135,15 @@ impl Findings {
         cost < self.cutoff
     }
 
+    /// The way on from the line of `visit`, if that does no work.
+    pub fn enter(&mut self, from: Want, visit: Visit) -> Want {
+        if visit.site.is_none_or(|site| from.site == Some(site)) {
+            return from;
+        }
+        let entered = Want { site: visit.site, role: Role::Value, is_verbatim: true, ..from };
+        self.pay(entered, Toll::Line, LINE)
+    }
+
     /// `from` has come to an instruction of a line. Returns the way on from there.
     pub fn arrive(
         &mut self,
@@ -141,12 +154,7 @@ impl Findings {
         is_shared: bool,
     ) -> Want {
         let Some(site) = visit.site else { return from };
-        let is_entering = from.site != visit.site;
-        let mut want = from;
-        if is_entering {
-            let entered = Want { site: visit.site, role: Role::Value, is_verbatim: true, ..from };
-            want = self.pay(entered, Toll::Line, LINE);
-        }
+        let want = self.enter(from, visit);
         let bonus = if is_shared { OTHER_THREAD.min(want.cost.saturating_sub(1)) } else { 0 };
         let rank = want.cost + if is_copy { COPY } else { 0 } - bonus;
         self.offer(Candidate { site, rank, want: from, visit, product, is_copy });
@@ -191,6 +199,14 @@ impl Findings {
     }
 
     pub fn end(&mut self, want: Want, origin: Origin, read: Option<Read>) {
+        // Where a line's own addresses came from is not where its value did.
+        let is_ordinary = matches!(
+            origin,
+            Origin::Constant | Origin::Input(_) | Origin::Allocation | Origin::Library(_)
+        );
+        if want.role == Role::Address && is_ordinary {
+            return;
+        }
         let is_better = match self.ends.get(&(want.site, origin)) {
             Some(old) => want.cost < old.want.cost,
             None => self.ends.len() < MAX_ENDS || matches!(origin, Origin::Limit(_)),
@@ -204,7 +220,9 @@ impl Findings {
     pub fn end_unwritten(&mut self, piece: &Piece, origin: Origin) {
         if !piece.want.is_loose && !piece.read.is_in_zone {
             self.hop(piece, None);
-            self.end(piece.want, origin, Some(piece.read));
+            // The rest of something large may well have been written.
+            let range = if piece.read.range.length > 8 { piece.range() } else { piece.read.range };
+            self.end(piece.want, origin, Some(Read { range, ..piece.read }));
         }
     }
 

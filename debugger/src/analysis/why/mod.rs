@@ -9,9 +9,12 @@ mod branches;
 mod chain;
 mod contexts;
 mod control;
+mod defaults;
 mod describe;
 mod events;
 mod findings;
+#[cfg(test)]
+mod flow_tests;
 mod flows;
 mod jump;
 mod naming;

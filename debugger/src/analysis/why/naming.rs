@@ -7,7 +7,7 @@ use crate::Error;
 use crate::source::{Effort, Session, StackFrame};
 use retake_symbols::{Language, Line};
 use retake_trace_format::{Range, TaskId};
-use retake_values::{Context, Style, Value};
+use retake_values::{Context, Style, Value, Wanted};
 
 const MAX_LINE: usize = 400;
 const MAX_TEXT: usize = 60;
@@ -152,8 +152,14 @@ impl Namer {
         session.inspect(&self.frame, Effort::None, |context| Ok(look(context))).ok().flatten()
     }
 
-    /// The smallest thing that overlaps `range`, with its name.
-    pub fn at(&self, session: &mut Session, range: Range) -> Option<(String, Value)> {
+    /// The smallest thing that overlaps `range`, with its name. That is not one of its characters
+    /// if a string `is_text_whole`.
+    pub fn at(
+        &self,
+        session: &mut Session,
+        range: Range,
+        is_text_whole: bool,
+    ) -> Option<(String, Value)> {
         self.look(session, |context| {
             let mut names: Vec<_> = self.mentions.iter().flat_map(|it| it.forms.clone()).collect();
             for array in self.mentions.iter().flat_map(|it| &it.arrays) {
@@ -174,8 +180,28 @@ impl Namer {
                 let own = value.address().filter(|it| it.overlaps(range))?;
                 Some((own.length.max(range.length), name, value))
             });
-            found.min_by_key(|(size, ..)| *size).map(|(_, name, value)| (name, value))
+            let found = found.min_by_key(|(size, ..)| *size);
+            let mut is_text =
+                |value: &Value| text_of(context, value).is_some_and(|it| it.starts_with('"'));
+            match found {
+                Some((size, name, value))
+                    if size <= range.length.max(8) || (is_text_whole && is_text(&value)) =>
+                {
+                    Some((name, value))
+                }
+                _ => self.member_at(context, range).or(found.map(|(_, name, value)| (name, value))),
+            }
         })
+    }
+
+    /// The member or element that holds `range`, by any way from the frame's variables.
+    fn member_at(&self, context: &mut Context, range: Range) -> Option<(String, Value)> {
+        let globals: &Vec<_> = &self.mentions.iter().map(|it| it.forms[0].clone()).collect();
+        let wanted = Wanted { address: range.start, block: None, globals, is_whole: &|_| false };
+        let name = context.name_address(&wanted)?.text;
+        let value = context.evaluate(&name).ok()?.at_same_place()?;
+        let is_it = value.address().is_some_and(|it| it.contains(range.start) && it.length <= 16);
+        is_it.then_some((name, value))
     }
 
     /// As it is at the current moment.

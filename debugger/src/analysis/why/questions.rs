@@ -158,10 +158,18 @@ fn pose_expression(
         }
         Ok(())
     })?;
-    let own = value.address();
+    let mut own = value.address();
+    if let Some(array) = own.as_mut().filter(|it| shown.text.starts_with('"') && it.length > 8) {
+        // What follows a string in its array is no part of it.
+        let bytes = session.read(array.start, array.length.min(MAX_BYTES) as usize);
+        let is_inline = shown.text.as_bytes().get(1) == bytes.first();
+        let end = bytes.iter().position(|it| *it == 0).filter(|_| is_inline);
+        array.length = end.map_or(array.length, |end| end as u64 + 1);
+    }
+    let is_cut = own != value.address();
     own.into_iter().for_each(|range| walk.ask_memory(moment, range, want));
     let is_scalar = own.is_some_and(|range| range.length <= 8);
-    for range in findings.reads.into_iter().filter(|_| !is_scalar) {
+    for range in findings.reads.into_iter().filter(|_| !is_scalar && !is_cut) {
         walk.ask_memory(moment, range, want);
     }
     if own.is_none() {
@@ -173,7 +181,8 @@ fn pose_expression(
             registers.map(|(register, bytes)| (slot, Held { register, bytes, want, since: 0 }));
         walk.in_thread(frame.task, |walk| walk.thread.parked.extend(held));
     }
-    if walk.memory.is_empty() && walk.threads.is_empty() {
+    // It may call a function, whose work is not followed.
+    if walk.memory.is_empty() && walk.threads.is_empty() && !expression.contains('(') {
         walk.findings.end(want, super::Origin::Constant, None);
     }
     Ok(Symptom::Value { expression: expression.into(), text: shown.text })

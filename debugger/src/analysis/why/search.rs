@@ -256,7 +256,10 @@ impl<'p> Search<'p> {
                 self.walk.statics.push(piece);
             } else if range.start < top {
                 self.walk.findings.end_unwritten(&piece, Origin::Unwritten(Unwritten::Stack));
-            } else if part.is_some() || !piece.want.is_loose {
+            } else if !piece.want.is_loose
+                || (part.is_some() && range.contains(piece.read.range.start))
+            {
+                // A string function reads past the end of its string.
                 let input = part.map_or(Input::Startup, |(_, input)| *input);
                 self.walk.findings.end(piece.want, Origin::Input(input), Some(piece.read));
             }

@@ -30,6 +30,8 @@ const FAILING: [&str; 9] = [
     "std::rethrow_exception",
     "std::terminate",
 ];
+/// `_start` and the two of libc that call `main` never return either.
+const STARTING_FRAMES: usize = 3;
 const FAULTS: [i32; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP];
 /// A fault this near the stack pointer is taken for the end of the stack.
 const STACK_REACH: u64 = 64 << 10;
@@ -43,21 +45,33 @@ fn fault_of(state: &TaskState) -> Option<(i32, u64)> {
     (FAULTS.contains(&number(0)?) && number(8)? > 0).then_some((number(0)?, address))
 }
 
-/// Lists the user's line at this moment as the first link.
-fn begin_here(session: &mut Session, walk: &mut Walk) -> Result<(Want, Visit), Error> {
-    let site = Calls::of(session, &mut walk.atlas, session.task())?.current.site;
-    let (want, visit) =
-        (walk.findings.root(site), Visit { moment: session.moment(), age: 0, site });
-    offer_root(walk, site, visit);
-    Ok((want, visit))
+/// The user's line at this moment.
+fn own_site(session: &mut Session, walk: &mut Walk) -> Result<Option<SiteId>, Error> {
+    let task = session.task();
+    // A function that has left by a tail call is on no stack.
+    let number = session.own_frame(task)?;
+    if let Some(frame) = session.frame(task, number)?.filter(|it| it.departure_moment().is_some())
+        && let Owner::Site(own) = walk.atlas.owner(frame.registers.lookup_pc())
+    {
+        return Ok(Some(own));
+    }
+    Ok(Calls::of(session, &mut walk.atlas, task)?.current.site)
 }
 
-fn offer_root(walk: &mut Walk, site: Option<SiteId>, visit: Visit) {
+/// Lists `site` as the first link.
+fn begin_at(walk: &mut Walk, site: Option<SiteId>, moment: Moment) -> (Want, Visit) {
+    let visit = Visit { moment, age: 0, site };
     let (want, product) =
         (Want { role: Role::Symptom, ..walk.findings.root(None) }, Product::Operands);
     if let Some(site) = site {
         walk.findings.offer(Candidate { site, rank: 0, want, visit, product, is_copy: false });
     }
+    (walk.findings.root(site), visit)
+}
+
+fn begin_here(session: &mut Session, walk: &mut Walk) -> Result<(Want, Visit), Error> {
+    let site = own_site(session, walk)?;
+    Ok(begin_at(walk, site, session.moment()))
 }
 
 pub fn pose(session: &mut Session, walk: &mut Walk) -> Result<(Symptom, Moment), Error> {
@@ -93,17 +107,18 @@ pub fn pose(session: &mut Session, walk: &mut Walk) -> Result<(Symptom, Moment),
             ),
             _,
         ) => {
-            let (want, _) = begin_here(session, walk)?;
-            go_on_to_failing(session, walk)?;
-            pose_doom(session, walk, want)?
+            let site = own_site(session, walk)?;
+            // The branch that decides can lie in the library that the line calls, as for an `unwrap`.
+            go_on_to_any(session, walk, &FAILING)?;
+            pose_doom(session, walk, (site, moment))?
         }
         (Some(FailureKind::ReturnedError), _) => {
             let want = walk.findings.root(None);
             pose_result(session, walk, want)?
         }
         _ if signal == Some(libc::SIGABRT) => {
-            let (want, _) = begin_here(session, walk)?;
-            pose_doom(session, walk, want)?
+            let site = own_site(session, walk)?;
+            pose_doom(session, walk, (site, moment))?
         }
         _ if is_exit => {
             let (want, _) = begin_here(session, walk)?;
@@ -118,11 +133,7 @@ pub fn pose(session: &mut Session, walk: &mut Walk) -> Result<(Symptom, Moment),
 /// A `Result` has just been returned, and the library's test of it is still to come.
 fn pose_result(session: &mut Session, walk: &mut Walk, want: Want) -> Result<Symptom, Error> {
     let task = session.task();
-    let reporters = walk.atlas.program.symbols_named("std::io::stdio::attempt_print_to_stderr");
-    let breakpoint =
-        |range: Range| Breakpoint { id: 0, range, task: Some(task), condition: Vec::new() };
-    session
-        .go_on_to(reporters.iter().map(|it| breakpoint(instruction(it.range.start))).collect())?;
+    go_on_to_any(session, walk, &["std::io::stdio::attempt_print_to_stderr"])?;
     if let Some(frame) = session.physical_frame(task, 0)? {
         let (slot, awaited) = (slot_of(&frame), Awaited::Entry(frame.pc));
         let condition = Condition { slot, awaited, is_doomed: true, want, toll: 0, since: 0 };
@@ -131,10 +142,10 @@ fn pose_result(session: &mut Session, walk: &mut Walk, want: Want) -> Result<Sym
     Ok(Symptom::Condition)
 }
 
-/// The branch that decides can lie in the library that the user's line calls, as for an `unwrap`.
-fn go_on_to_failing(session: &mut Session, walk: &Walk) -> Result<(), Error> {
+/// To the selected thread's next call of one of `functions`, if there is one.
+fn go_on_to_any(session: &mut Session, walk: &Walk, functions: &[&str]) -> Result<(), Error> {
     let (task, start) = (session.task(), session.debugger.timeline.place());
-    let symbols = FAILING.iter().flat_map(|name| walk.atlas.program.symbols_named(name));
+    let symbols = functions.iter().flat_map(|name| walk.atlas.program.symbols_named(name));
     let breakpoint = |range| Breakpoint { id: 0, range, task: Some(task), condition: Vec::new() };
     let entries: Vec<_> = symbols.map(|it| breakpoint(instruction(it.range.start))).collect();
     if entries.iter().any(|it| it.range.contains(start.moment.position.pc)) {
@@ -146,20 +157,37 @@ fn go_on_to_failing(session: &mut Session, walk: &Walk) -> Result<(), Error> {
 }
 
 /// Wants the way into the outermost of the library's functions that never returns.
-fn pose_doom(session: &mut Session, walk: &mut Walk, want: Want) -> Result<Symptom, Error> {
+fn pose_doom(
+    session: &mut Session,
+    walk: &mut Walk,
+    (mut site, moment): (Option<SiteId>, Moment),
+) -> Result<Symptom, Error> {
     let (task, mut found) = (session.task(), None);
-    for frame in frames(session, task)? {
+    let frames = frames(session, task)?;
+    // Without lines, a library that is linked in looks like the user's own code.
+    let is_bare = site.is_some_and(|it| walk.atlas.site(it).line.is_none())
+        && frames
+            .iter()
+            .rev()
+            .skip(STARTING_FRAMES)
+            .any(|it| walk.graphs.never_returns(&walk.atlas, it.lookup_pc()));
+    for frame in frames {
         let (pc, slot) = (frame.lookup_pc(), slot_of(&frame));
-        if walk.atlas.owner(pc) != Owner::Library {
+        let (owner, is_final) = (walk.atlas.owner(pc), walk.graphs.never_returns(&walk.atlas, pc));
+        if let (true, Owner::Site(own)) = (is_bare, owner) {
+            site = Some(own);
+        }
+        if owner != Owner::Library && !(is_bare && (is_final || found.is_none())) {
             let own = walk.graphs.deciders(&walk.atlas, pc, true).map(Awaited::Branch);
             found = found.or(own.map(|awaited| (slot, awaited)));
             break;
-        } else if walk.graphs.never_returns(&walk.atlas, pc) {
+        } else if is_final {
             found = Some((slot, Awaited::Entry(pc)));
-        } else if found.is_some() && want.site.is_none() {
+        } else if found.is_some() && (site.is_none() || is_bare) {
             break;
         }
     }
+    let (want, _) = begin_at(walk, site, moment);
     if let Some((slot, awaited)) = found {
         let condition = Condition { slot, awaited, is_doomed: true, want, toll: 0, since: 0 };
         walk.in_thread(task, |walk| walk.thread.add_condition(condition));
@@ -207,7 +235,8 @@ fn pose_fault(
     (signal, address): (i32, u64),
 ) -> Result<Symptom, Error> {
     let (task, pc) = (session.task(), registers.pc);
-    if signal == libc::SIGSEGV && address == pc {
+    // The kernel gives no address for one that is not canonical.
+    if signal == libc::SIGSEGV && (address == pc || session.read(pc, 1).is_empty()) {
         let want = walk.findings.root(None);
         walk.in_thread(task, |walk| walk.thread.target = Some(want));
         return Ok(Symptom::BadJump { target: pc });

@@ -141,6 +141,9 @@ fn arithmetic(
     };
     if name.starts_with("pcmpeq") && first == last {
         return Some(vec![Flow::copy(target, None)]);
+    } else if name.contains("maskmov") && !is_vector(target) {
+        let size = if name.ends_with(['s', 'd']) && name != "maskmovpd" { 4 } else { 8 };
+        return Some(vec![Flow::new(target, [target, first, last], Spread::Lanes(size))]);
     } else if starts_with_any(name, &BITWISE) {
         return in_lanes(1);
     } else if starts_with_any(name, &INTEGER) {
@@ -148,7 +151,9 @@ fn arithmetic(
     } else if starts_with_any(name, &["cvts", "cvtts"]) {
         let source = last.slice(0, operands.instruction.memory_size().size());
         let result = target.slice(0, float_size(name).map_or(8, |(size, _)| size));
-        return Some(vec![Flow::new(result, [source], Spread::Whole)]);
+        let rest = Flow::copy(target.slice(result.size(), 16), [first.slice(result.size(), 16)]);
+        let converted = Flow::new(result, [source], Spread::Whole);
+        return Some([converted].into_iter().chain(is_vector(target).then_some(rest)).collect());
     }
     match float_size(name)? {
         (size, true) if name.contains("comis") => {
@@ -159,10 +164,11 @@ fn arithmetic(
         (size, false) => in_lanes(size),
         (size, true) => {
             let is_unary = starts_with_any(name, &["sqrt", "round"]);
+            let kept = if name.starts_with('f') { target } else { first };
             let inputs = if is_unary { vec![last] } else { operands.inputs() };
             Some(vec![
                 Flow::new(target.slice(0, size), lowest(size, &inputs), Spread::Whole),
-                Flow::copy(target.slice(size, 16), [first.slice(size, 16)]),
+                Flow::copy(target.slice(size, 16), [kept.slice(size, 16)]),
             ])
         }
     }

@@ -1,7 +1,7 @@
 //! Walks a window backwards, and trades each wanted value for those that it was made from.
 
 use super::atlas::{Atlas, Owner, Zone};
-use super::blocks::{Block, Step};
+use super::blocks::Step;
 use super::chain::{Limit, Origin, Role, Unwritten};
 use super::contexts::{Context, Contexts};
 use super::control::Graphs;
@@ -10,7 +10,7 @@ use super::flows::{FLAGS, Flow, Home, Kind, MemoryOperand, Part, Semantics, X87}
 use super::wants::{Awaited, Condition, Held, Memory, Piece, Read, Thread, Visit, Want};
 use super::window::{Item, Window};
 use iced_x86::FlowControl;
-use retake_trace_format::{Gpr, Range, TaskId};
+use retake_trace_format::{Range, TaskId};
 use std::collections::{HashMap, HashSet};
 
 /// Following a value through an instruction takes about as long as passing this many.
@@ -39,6 +39,13 @@ impl Executed<'_> {
         let Home::Memory(index) = part.home else { return None };
         let operand = &self.semantics.memory[usize::from(index)];
         Some((operand, Range::new(*self.addresses.get(usize::from(index))?, operand.size as u64)))
+    }
+
+    /// From the first of them to the last.
+    fn bytes_in_memory(&self, part: Part) -> Option<Range> {
+        let (start, end) = (part.bytes.trailing_zeros(), part.bytes.checked_ilog2()? + 1);
+        let address = self.operand(part)?.1.start.wrapping_add(start.into());
+        Some(Range::new(address, (end - start).into()))
     }
 }
 
@@ -140,6 +147,14 @@ impl Walk {
             if context.leaves_zone {
                 self.leave_zone(here(self), contexts.allocations.get(&index).copied());
             }
+            if block.exit == FlowControl::ConditionalBranch && self.thread.live != 0 {
+                let pc = block.code.instructions[count - 1].ip();
+                let defaults =
+                    *block.defaults.get_or_init(|| self.graphs.defaults(&self.atlas, pc));
+                if defaults & self.thread.live != 0 && context.zone.is_none() {
+                    self.branch_past_default(here(self), block, defaults);
+                }
+            }
             let is_call = matches!(block.exit, FlowControl::Call | FlowControl::IndirectCall);
             let callee = block.slot_word().filter(|_| is_call).map(|word| words[word]);
             callee.into_iter().for_each(|slot| self.abandon_frames_below(slot));
@@ -240,6 +255,7 @@ impl Walk {
         piece: Option<Piece>,
     ) -> Option<(Want, bool)> {
         let Executed { here, semantics, .. } = *executed;
+        let pc = here.visit.moment.position.pc;
         // Where a variable lies matters only if that is the very value in question.
         let takes_variable = flow.from.is_empty()
             && (semantics.takes_local
@@ -260,12 +276,20 @@ impl Walk {
             flow.from.is_empty() || (semantics.kind == Kind::Copy && loaded.is_some_and(is_fixed));
         let is_local = stored.or(loaded).is_none_or(|(operand, _)| operand.is_in_frame);
         let is_copy = semantics.kind != Kind::Work && is_local && !is_constant;
-        let product = match (stored, loaded) {
-            (Some((_, range)), _) => Product::Stored(range),
-            (_, Some((_, range))) if semantics.kind == Kind::Copy => Product::Loaded(range),
+        // One move can carry several values.
+        let is_move = semantics.kind != Kind::Work;
+        let source = flow.sources(bytes).find_map(|part| executed.bytes_in_memory(part));
+        let product = match (stored, source) {
+            (Some((_, whole)), _) => {
+                let own = executed.bytes_in_memory(Part { bytes, ..flow.to });
+                Product::Stored(own.filter(|_| is_move).unwrap_or(whole))
+            }
+            (_, Some(range)) if is_move => Product::Loaded(range),
             _ if flow.to.home == Home::Register(FLAGS) => Product::Operands,
+            _ if is_move && flow.to.size() > 8 => Product::Register(Part { bytes, ..flow.to }),
             _ => Product::Register(flow.to),
         };
+        let before = want;
         let mut want = match piece {
             // What a later call saves over a dead frame can be read through a dangling pointer.
             Some(piece) if is_saving && (piece.read.is_in_frame || !semantics.is_push) => want,
@@ -275,8 +299,14 @@ impl Walk {
                 self.written(here, &piece, product, is_copy && !is_saving, is_moving)?
             }
             None if is_saving => want,
+            // The line before it need have nothing to do with it.
+            None if is_constant && self.atlas.owner(pc) == Owner::Unlined => want,
             None => self.findings.arrive(want, here.visit, product, is_copy, false),
         };
+        if here.is_of_library && semantics.kind == Kind::Copy && !is_constant {
+            // However often a container moves a value, the line that made it is no further away.
+            want = self.findings.enter(before, here.visit);
+        }
         want.is_verbatim &= semantics.kind != Kind::Work || is_constant;
         if is_constant && want.is_verbatim {
             self.findings.end(want, Origin::Constant, None);
@@ -301,6 +331,9 @@ impl Walk {
         if zone == Some(Zone::Loader) {
             self.statics.push(*piece);
             return None;
+        } else if zone.is_some() && piece.want.is_loose && !is_moving {
+            // A string function has read past the end of its string.
+            return None;
         }
         let is_shared = here.visit.moment.task != piece.read.visit.moment.task;
         if is_shared || !(piece.read.is_in_frame && is_copy) {
@@ -311,6 +344,7 @@ impl Walk {
             None => None,
             Some(Zone::Realloc) if is_moving => None,
             Some(Zone::Free | Zone::Realloc) => Some(Origin::Freed),
+            Some(Zone::Aligned) => Some(Origin::Allocation),
             Some(zone) => Some(Origin::Library(zone.name())),
         };
         let product = if here.zone.is_some() { Product::Nothing } else { product };
@@ -323,7 +357,9 @@ impl Walk {
     /// Its addresses, and why it ran.
     fn want_circumstances(&mut self, executed: &Executed, want: Want, is_constant: bool) {
         let Executed { here, semantics, addresses } = *executed;
-        for (operand, address) in semantics.memory.iter().zip(addresses) {
+        // What starts a thread or a program has addresses that are not the user's concern.
+        let operands = semantics.memory.iter().zip(addresses).filter(|_| here.visit.site.is_some());
+        for (operand, address) in operands {
             // A look-up in a table is a computation.
             let is_table = self.atlas.is_constant(*address);
             for (part, price) in [(operand.index, findings::INDEX), (operand.base, findings::BASE)]
@@ -433,47 +469,6 @@ impl Walk {
                 self.findings.end_unwritten(&piece, Origin::Unwritten(Unwritten::Stack));
             }
             *floor = self.memory.lowest_in(*stack).unwrap_or(u64::MAX);
-        }
-    }
-
-    /// What the allocator or a lock returns is an origin. So is a block's first contents.
-    fn leave_zone(&mut self, here: Here, block: Option<Range>) {
-        let (mut results, mut pieces) = (Vec::new(), Vec::new());
-        self.thread.take(Gpr::Rax as u8, u64::MAX, |held| results.push(held.want));
-        let origin = match here.zone {
-            Some(zone @ Zone::Lock(_)) => Origin::Library(zone.name()),
-            _ => Origin::Allocation,
-        };
-        for want in results {
-            let product = Product::Register(Part::gpr(Gpr::Rax, 8));
-            let want = self.findings.arrive(want, here.visit, product, false, false);
-            self.findings.end(want, origin, None);
-        }
-        block.into_iter().for_each(|block| self.memory.take(block, &mut pieces));
-        let kind =
-            if here.zone == Some(Zone::Calloc) { Unwritten::Cleared } else { Unwritten::Heap };
-        for piece in pieces.iter().filter(|it| !it.want.is_loose && !it.read.is_in_zone) {
-            let want = self.findings.arrive(piece.want, here.visit, Product::Nothing, false, false);
-            self.findings.hop(piece, None);
-            self.findings.end(want, Origin::Unwritten(kind), Some(piece.read));
-        }
-    }
-
-    /// The branch, call or return that ends `block`. A call has the slot of its `callee`.
-    fn transfer(&mut self, here: Here, block: &Block, words: &[u64], callee: Option<u64>) {
-        let last = block.steps.len() - 1;
-        let executed = Executed {
-            here,
-            semantics: block.semantics(last, &self.atlas),
-            addresses: &words[block.steps[last].addresses.clone()],
-        };
-        if let Some(want) = self.thread.target.take() {
-            self.wild_transfer(&executed, want);
-        }
-        match (callee, block.exit) {
-            (Some(slot), _) => self.call(&executed, slot),
-            (_, FlowControl::Return) => {}
-            _ => self.branch(&executed, &block.steps[last]),
         }
     }
 }
