@@ -114,6 +114,7 @@ APART static void threads(void)
 {
     pthread_t thread;
     pthread_create(&thread, NULL, clear, (void *)24); /* CREATE */
+    burn();
     pthread_join(thread, NULL);
     *shared = 1; /* AFTER_JOIN */
 }

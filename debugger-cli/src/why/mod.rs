@@ -4,9 +4,8 @@ mod model;
 pub mod wording;
 
 use crate::opening::{self, At, Opening};
-use crate::progress::Progress;
 use crate::status::Failure;
-use crate::{messages, replay, run, text};
+use crate::{messages, progress, replay, run, text};
 use clap::{Args, ValueHint};
 use model::{Answer, Beginning, Entry, Source, When};
 use retake_debugger::Error;
@@ -59,8 +58,9 @@ pub fn print(options: &Options, opening: &Opening, out: &mut dyn Write) -> Resul
 pub fn ask(session: &mut Session, expression: Option<&str>, links: usize) -> Result<Chain, Error> {
     let question = expression.map_or(Question::Symptom, |it| Question::Expression(it.into()));
     let bounds = Bounds { links, ..session.bounds_of_why() };
-    let mut progress = Progress::new("searching back through");
-    session.why(&question, bounds, &mut |done, total| progress.set(done, total))
+    progress::in_stages("following the value", |tell| {
+        session.why(&question, bounds, &mut |done, total| tell("going back", done, total))
+    })
 }
 
 fn heading(answer: &Answer, entry: &Entry) -> String {

@@ -40,7 +40,7 @@ fn follows_c(compiler: &str) {
     it.follows(
         "threads",
         &["@AFTER_JOIN ", "@CLEAR in clear: thread 2", "@CREATE ", "24"],
-        &["mmap"],
+        &["system call", "in threads: thread 2"],
     );
     it.follows("forked", &["@IN_CHILD ", "@BEFORE_FORK ", "of process", "shared = 0x18"], &[]);
     it.follows("smash", &["jump to the bad address 0x4141414141414141", "@SMASH "], &[]);

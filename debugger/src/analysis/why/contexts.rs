@@ -53,10 +53,12 @@ pub struct Calls {
 }
 
 impl Calls {
+    const NONE: Self = Self { callers: Vec::new(), current: Context::OUTERMOST, size: 0 };
+
     /// At the current moment.
     pub fn of(session: &mut Session, atlas: &mut Atlas, task: TaskId) -> Result<Self, Error> {
         let frames = frames(session, task)?;
-        let mut calls = Self { callers: Vec::new(), current: Context::OUTERMOST, size: 0 };
+        let mut calls = Self::NONE;
         // A handler returns through its trampoline, straight into what it interrupted.
         for frame in frames.iter().rev().filter(|it| !it.is_signal_trampoline) {
             let pc = frame.lookup_pc();
@@ -109,8 +111,14 @@ impl Contexts {
         let mut threads = HashMap::new();
         for turn in window.items.chunk_by(|one, next| one.task == next.task) {
             let task = turn[0].task;
-            let mut calls =
-                threads.remove(&task).map_or_else(|| Calls::of(session, atlas, task), Ok)?;
+            // A thread that has yet to begin has no frames, whatever its registers lead to.
+            let is_new = turn[0].tick == 0
+                && session.debugger.trace().task(task).is_some_and(|it| it.tid != it.pid);
+            let mut calls = match threads.remove(&task) {
+                Some(calls) => calls,
+                None if is_new => Calls::NONE,
+                None => Calls::of(session, atlas, task)?,
+            };
             let first = self.of_items.len();
             (first..first + turn.len()).for_each(|index| self.follow(window, index, &mut calls));
             let slot = self.of_items[first..].iter().map(|it| it.slot).max().unwrap_or(0);
