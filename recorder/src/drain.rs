@@ -4,7 +4,7 @@ use crate::segment::{Segment, SlotIndex, futex_wait, futex_wake};
 use retake_record_runtime::protocol::RING_SIZE;
 use retake_trace_format::index::Entry;
 use retake_trace_format::record::{Record, split_frame};
-use retake_trace_format::{SpaceId, TaskId, TraceWriter};
+use retake_trace_format::{Codec, SpaceId, TaskId, TraceWriter};
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::atomic::Ordering;
@@ -232,6 +232,8 @@ impl Worker<'_> {
                 .expect("the record is short");
             self.frames.extend_from_slice(&frame[..length]);
         }
+        // Threads that run in parallel have a use for the processor that this is taking.
+        let codec = if self.gives_way_until.is_some() { Codec::Lz4 } else { Codec::Zstd };
         let mut rest = &self.frames[..];
         while !rest.is_empty() {
             let gives_way = self.gives_way_until.is_some_and(|end| Instant::now() < end)
@@ -241,7 +243,7 @@ impl Worker<'_> {
             }
             let piece;
             (piece, rest) = rest.split_at(if gives_way { piece_of(rest) } else { rest.len() });
-            self.writer.append_chunk(tap.space, tap.task, piece)?;
+            self.writer.append_chunk_as(codec, tap.space, tap.task, piece)?;
         }
         Ok(())
     }

@@ -20,8 +20,8 @@ pub mod index;
 
 #[cfg(feature = "std")]
 pub use folder::{
-    Attachment, MAX_CHUNK, OrderSize, Part, Process, Schedule, SizeLimit, Sizes, SnapshotCache,
-    Trace, TraceError, TraceWriter, is_confined, is_trace, private_folder,
+    Attachment, Codec, MAX_CHUNK, OrderSize, Part, Process, Schedule, SizeLimit, Sizes,
+    SnapshotCache, Trace, TraceError, TraceWriter, is_confined, is_trace, private_folder,
 };
 pub use ids::{FileId, Position, SpaceId, Stamp, TaskId};
 pub use record::{Protection, Range};

@@ -1,28 +1,21 @@
 //! The chunks of a log file: each is a piece of one task's log, compressed and checksummed.
 
+use super::codec::Codec;
 use super::section::{field, is_sealed, seal};
 use super::{Trace, TraceError, layout};
 use crate::{SpaceId, TaskId};
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use xxhash_rust::xxh3::xxh3_64;
-use zstd::zstd_safe::{self, CCtx, DCtx};
 
 /// The most bytes of frames that one chunk holds.
 pub const MAX_CHUNK: usize = 1 << 20;
-/// Leaves room for what zstd adds to data that it cannot compress.
+/// Leaves room for what a codec adds to data that it cannot compress.
 const MAX_STORED: usize = MAX_CHUNK + (64 << 10);
 pub const HEADER_SIZE: usize = 28;
-const COMPRESSION_LEVEL: i32 = 1;
-
-thread_local! {
-    static COMPRESSOR: RefCell<CCtx<'static>> = RefCell::new(CCtx::create());
-    static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct ChunkHeader {
@@ -30,22 +23,21 @@ pub struct ChunkHeader {
     /// Counts the task's chunks from 0.
     pub number: u32,
     pub raw_length: u32,
+    /// A [`Codec`]'s number.
+    pub codec: u8,
     pub stored_length: u32,
     pub checksum: u64,
 }
 
 impl ChunkHeader {
     /// Compresses `frames`. The header's number is left for the caller to fill in.
-    pub fn compress(task: TaskId, frames: &[u8]) -> io::Result<(Self, Vec<u8>)> {
-        let mut body = Vec::with_capacity(zstd_safe::compress_bound(frames.len()));
-        COMPRESSOR
-            .with_borrow_mut(|context| context.compress(&mut body, frames, COMPRESSION_LEVEL))
-            // With room for the worst case, it can lack nothing but memory.
-            .map_err(|_| io::ErrorKind::OutOfMemory)?;
+    pub fn compress(task: TaskId, frames: &[u8], codec: Codec) -> io::Result<(Self, Vec<u8>)> {
+        let body = codec.compress(frames)?;
         let header = Self {
             task,
             number: 0,
             raw_length: frames.len() as u32,
+            codec: codec as u8,
             stored_length: body.len() as u32,
             checksum: xxh3_64(&body),
         };
@@ -57,6 +49,7 @@ impl ChunkHeader {
         let mut bytes = [0; HEADER_SIZE];
         let words = [self.task.0, self.number, self.raw_length, self.stored_length];
         bytes[..16].copy_from_slice(words.map(u32::to_le_bytes).as_flattened());
+        bytes[11] = self.codec;
         bytes[16..24].copy_from_slice(&self.checksum.to_le_bytes());
         seal(&mut bytes, space.0.into());
         bytes
@@ -67,7 +60,8 @@ impl ChunkHeader {
         is_sealed(bytes, space.0.into()).then(|| Self {
             task: TaskId(word(0)),
             number: word(4),
-            raw_length: word(8),
+            raw_length: word(8) & 0xff_ffff,
+            codec: bytes[11],
             stored_length: word(12),
             checksum: u64::from_le_bytes(field(bytes, 16)),
         })
@@ -101,13 +95,11 @@ impl Chunk {
     pub fn load(&self, path: &Path) -> Result<Vec<u8>, TraceError> {
         let mut body = Vec::new();
         self.read(&layout::open(path)?, path, &mut body)?;
-        let mut frames = Vec::with_capacity(self.header.raw_length as usize);
-        let length = DECOMPRESSOR.with_borrow_mut(|context| context.decompress(&mut frames, &body));
-        if length != Ok(self.header.raw_length as usize) {
-            let problem = "a chunk does not decompress to its stated length";
-            return Err(TraceError::damaged_at(path, self.offset, problem));
-        }
-        Ok(frames)
+        let ChunkHeader { codec, raw_length, .. } = self.header;
+        let frames =
+            Codec::from_number(codec).and_then(|it| it.decompress(&body, raw_length as usize));
+        let problem = "a chunk does not decompress to its stated length";
+        frames.ok_or_else(|| TraceError::damaged_at(path, self.offset, problem))
     }
 }
 
@@ -139,6 +131,9 @@ impl Log {
                 || header.stored_length as usize > MAX_STORED
             {
                 return Err(damaged("a chunk is empty or exceeds 1 MiB"));
+            }
+            if Codec::from_number(header.codec).is_none() {
+                return Err(damaged("a chunk is compressed in an unknown way"));
             }
             let chunk = Chunk { offset, header };
             if chunk.end() > length {

@@ -4,6 +4,7 @@
 //! killed at any time. Nothing is synced: a trace need not outlive a crash of the machine.
 
 use super::chunk::{self, ChunkHeader, MAX_CHUNK};
+use super::codec::Codec;
 use super::section::{self, Listing, kind};
 use super::snapshot::{DRAFT_PREFIX, Draft};
 use super::{SnapshotCache, layout};
@@ -109,13 +110,23 @@ impl TraceWriter {
 
     /// Appends whole frames, at most [`MAX_CHUNK`] bytes of them, to a task's log.
     pub fn append_chunk(&self, space: SpaceId, task: TaskId, frames: &[u8]) -> io::Result<()> {
+        self.append_chunk_as(Codec::Zstd, space, task, frames)
+    }
+
+    pub fn append_chunk_as(
+        &self,
+        codec: Codec,
+        space: SpaceId,
+        task: TaskId,
+        frames: &[u8],
+    ) -> io::Result<()> {
         if frames.len() > MAX_CHUNK {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "a chunk exceeds 1 MiB"));
         }
         if frames.is_empty() {
             return Ok(());
         }
-        let (mut header, body) = ChunkHeader::compress(task, frames)?;
+        let (mut header, body) = ChunkHeader::compress(task, frames, codec)?;
         self.take_room((chunk::HEADER_SIZE + body.len()) as u64)?;
         let path = self.folder.join(layout::log_name(space));
         let file =

@@ -57,20 +57,24 @@ fn inconsistent_logs_are_refused() {
 fn inconsistent_chunks_are_refused() {
     type Tamper = fn(&mut ChunkHeader);
     let sound = frames(&[heartbeat(0)]);
-    let cases: [(&[u8], Tamper, &str); 8] = [
+    let cases: [(&[u8], Tamper, &str); 10] = [
         (&sound, |header| header.raw_length = u32::MAX, "exceeds 1 MiB"),
         (&sound, |header| header.stored_length = u32::MAX, "exceeds 1 MiB"),
         (&sound, |header| header.raw_length -= 1, "stated length"),
         (&sound, |header| header.raw_length += 1, "stated length"),
+        (&sound, |header| header.codec ^= 1, "stated length"),
+        (&sound, |header| header.codec = 2, "an unknown way"),
         (&sound, |header| header.number = 1, "out of sequence"),
         (&sound[..5], |_| {}, "malformed record"),
         (&[0, 0], |_| {}, "malformed record"),
         (&[1, 0, 99], |_| {}, "malformed record"),
     ];
-    for (frames, tamper, problem) in cases {
+    let by_each_codec =
+        cases.into_iter().flat_map(|case| [(case, Codec::Zstd), (case, Codec::Lz4)]);
+    for ((frames, tamper, problem), codec) in by_each_codec {
         let scratch = Scratch::new();
         scratch.write(TaskId(0), &Logs::from([(TaskId(0), vec![])]), &mut Rng::with_seed(0));
-        let (mut header, body) = ChunkHeader::compress(TaskId(0), frames).unwrap();
+        let (mut header, body) = ChunkHeader::compress(TaskId(0), frames, codec).unwrap();
         tamper(&mut header);
         let log = scratch.trace.join("logs/7.0.log");
         append_raw(&log, &[&header.encode(SPACE)[..], &body].concat());

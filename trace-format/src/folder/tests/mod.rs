@@ -7,7 +7,7 @@ mod snapshots;
 
 use crate::index::{Birth, Entry, Header, Origin, Space, Task};
 use crate::record::{Call, Effect, Event, EventKind, Record, Stream};
-use crate::{Position, SpaceId, Stamp, TaskId, Trace, TraceError, TraceWriter};
+use crate::{Codec, Position, SpaceId, Stamp, TaskId, Trace, TraceError, TraceWriter};
 use fastrand::Rng;
 use std::collections::BTreeMap;
 use std::fs;
@@ -51,7 +51,8 @@ impl Scratch {
             let pick = rng.usize(..left.len());
             let (id, log) = left[pick];
             let (chunk, rest) = log.split_at(rng.usize(1..12).min(log.len()));
-            writer.append_chunk(SPACE, id, &frames(chunk)).unwrap();
+            let codec = if rng.bool() { Codec::Zstd } else { Codec::Lz4 };
+            writer.append_chunk_as(codec, SPACE, id, &frames(chunk)).unwrap();
             left[pick].1 = rest;
             if rest.is_empty() {
                 left.swap_remove(pick);
