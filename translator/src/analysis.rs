@@ -34,6 +34,11 @@ fn flags_overwritten(instruction: &Instruction) -> Flags {
     }
 }
 
+/// Whether the flags are of no use before it.
+pub fn replaces_flags(instruction: &Instruction) -> bool {
+    flags_overwritten(instruction) == ALL_FLAGS && flags_read(instruction) == 0
+}
+
 /// The flags that may be read, from the block's instruction `from` on, before they are overwritten.
 ///
 /// `beyond` is asked the same about each place at which control may leave by a direct branch, with

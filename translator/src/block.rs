@@ -148,6 +148,9 @@ impl Translator {
                 break;
             }
         }
+        if flavour != Flavour::FinelyChecked {
+            block.plan.hoist(&block.instructions);
+        }
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use crate::context::{AND_NEXT, HOLDS_TO_READ, MAY_READ, MAY_WRITE, Slot, UNIT_BI
 use crate::detours::{self, Legs};
 use crate::operand::gpr;
 use crate::scratch::Scratch;
-use crate::{Buffer, Output, access};
+use crate::{Buffer, Output, access, analysis};
 use alloc::vec::Vec;
 use iced_x86::{
     Code, FlowControl, Instruction, InstructionInfoFactory, OpAccess, Register, UsedMemory,
@@ -113,6 +113,8 @@ pub struct Plan {
     /// The instructions that have a detour instead, by their index.
     detours: Vec<(usize, Legs)>,
     open: Vec<Open>,
+    /// For each instruction, a bit for each register that it writes.
+    written: Vec<u16>,
 }
 
 impl Plan {
@@ -120,6 +122,7 @@ impl Plan {
         self.checks.clear();
         self.detours.clear();
         self.open.clear();
+        self.written.clear();
     }
 
     #[inline]
@@ -160,7 +163,9 @@ impl Plan {
                     OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess
                 )
         });
+        self.written.resize(index + 1, 0);
         for register in written.map(|used| gpr(used.register())) {
+            self.written[index] |= 1 << register as u16;
             let is_followed = |origin: Origin| {
                 step.is_some_and(|(stepped, _)| stepped == register)
                     && origin.index.is_none_or(|(index, _)| index != register)
@@ -177,6 +182,28 @@ impl Plan {
             open.can_widen &= instruction.flow_control() == FlowControl::Next;
         }
         true
+    }
+
+    /// Moves checks that would have to save the flags up to the instruction that set them. One that
+    /// fails there is tried again in its own place, as a widened one is.
+    pub fn hoist(&mut self, instructions: &[Instruction]) {
+        for check in &mut self.checks {
+            let registers = check.origin.base.into_iter().chain(check.origin.index.map(|it| it.0));
+            let used = registers.fold(0, |used, register| used | 1 << register as u16);
+            if analysis::replaces_flags(&instructions[check.before]) {
+                continue;
+            }
+            let can_pass = |index: &usize| {
+                instructions[*index].flow_control() == FlowControl::Next
+                    && self.written.get(*index).is_some_and(|written| written & used == 0)
+                    && self.detours.iter().all(|(at, _)| at != index)
+            };
+            let mut earlier = (0..check.before).rev().take_while(can_pass);
+            let setter = earlier.find(|index| analysis::replaces_flags(&instructions[*index]));
+            check.before =
+                setter.filter(|_| check.origin.segment.is_none()).unwrap_or(check.before);
+        }
+        self.checks.sort_by_key(|check| check.before);
     }
 
     fn absorb(&mut self, access: &Check) -> bool {
