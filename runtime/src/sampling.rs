@@ -20,6 +20,8 @@ const LONGEST_WAIT: u64 = 256 << 20;
 /// About what it takes to leave for a sample, and to translate or bundle a block.
 const SAMPLE_COST: u64 = 12;
 const BLOCK_COST: u64 = 300;
+/// Checked code may have other threads waiting for it, so there both cost this many times more.
+const CHECKED_COST: u64 = 4;
 /// The guest runs at least this many times as long as windows and bundling take.
 const THRIFT: u64 = 16;
 /// A module is bundled again if more than one sample in this many was outside its hot bundle.
@@ -58,6 +60,11 @@ impl Engine {
     /// Opens a window of one burst of this many blocks.
     pub fn sample(&mut self, blocks: usize) {
         (self.sampler.left, self.sampler.later_bursts) = (blocks, 0);
+    }
+
+    #[inline]
+    pub fn is_sampling(&self) -> bool {
+        self.sampler.is_on()
     }
 
     /// A task that goes straight on at polls should leave at one once its
@@ -102,6 +109,7 @@ impl Engine {
             blocks += self.take_in(own, samples.len(), flavour).unwrap_or(0) as u64;
         }
         let cost = samples.len() as u64 * SAMPLE_COST + blocks * BLOCK_COST;
+        let cost = if flavour == Flavour::Plain { cost } else { cost * CHECKED_COST };
         let backed_off = if blocks == 0 { 2 * self.sampler.wait } else { 0 };
         self.sampler.wait = (THRIFT * cost).max(backed_off.min(LONGEST_WAIT));
         flavour

@@ -18,6 +18,10 @@ const POLLS_PER_LOOK: u32 = 8;
 /// How long a task keeps what it has taken from another, in nanoseconds. Heavy sharing then
 /// comes down to time slicing.
 const TENURE: core::ops::Range<u64> = 20_000..400_000;
+/// After a calm of this many nanoseconds, so many takings bring no tenure. Threads that only meet at
+/// a queue now and then would wait for nothing.
+const CALM: u64 = 1_000_000;
+const SKIRMISH: u32 = 32;
 /// After one in this many such takings, the task also pauses within its next few accesses. Holding
 /// a unit would otherwise make everything up to the next poll atomic.
 const PAUSE_ODDS: u32 = 4;
@@ -126,7 +130,9 @@ impl Task {
         let next_review =
             if is_chaotic { clock::monotonic() + CHAOTIC_REVIEW } else { self.next_review() };
         let next_sample = self.space().engine.ticks_until_sample();
-        let keeps_turn_until = self.stay_in_convoy();
+        // A sample is one block, which takes far less time than passing the turn.
+        let is_sample = self.space().engine.is_sampling();
+        let keeps_turn_until = if is_sample { Some(0) } else { self.stay_in_convoy() };
         let next_review = next_review.min(keeps_turn_until.unwrap_or(u64::MAX));
         if keeps_turn_until.is_none() {
             self.step_out();
@@ -227,7 +233,13 @@ impl Task {
     }
 
     fn begin_tenure(&mut self) {
-        self.tenure_end = clock::monotonic() + self.random.u64(TENURE);
+        let now = clock::monotonic();
+        let is_calm = now > core::mem::replace(&mut self.last_contest, now) + CALM;
+        self.recent_contests = if is_calm { 0 } else { self.recent_contests.saturating_add(1) };
+        if self.recent_contests < SKIRMISH {
+            return;
+        }
+        self.tenure_end = now + self.random.u64(TENURE);
         self.tenures += 1;
         // The governor would have gone serial, so a user who has overruled it is told.
         if self.tenures == MANY_TENURES && shared().settings.threads == Threads::Parallel {

@@ -57,6 +57,9 @@ pub struct Task {
     pub tenure_end: u64,
     /// Until this time it keeps the turn in parallel mode.
     pub burst_end: u64,
+    /// When it last took a unit from another task, and how often since the last calm.
+    pub last_contest: u64,
+    pub recent_contests: u32,
     /// The units that it took last, the latest first.
     pub last_takings: [u32; 4],
     /// How often it has taken a unit from another.
@@ -108,6 +111,8 @@ impl Task {
             has_missed: false,
             tenure_end: 0,
             burst_end: 0,
+            last_contest: 0,
+            recent_contests: 0,
             last_takings: [0; 4],
             contests: 0,
             tenures: 0,
