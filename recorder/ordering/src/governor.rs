@@ -11,6 +11,8 @@ const PERIOD: u64 = 4 * MILLISECOND;
 const LONGEST_TRIAL: u64 = 4;
 /// The wait before the next trial starts here, and grows each time that a trial changes nothing.
 const FIRST_WAIT: u64 = 40 * MILLISECOND;
+/// It is longer by this much while parallel mode stays ahead of what serial mode last did.
+const RESPITE: u64 = 400 * MILLISECOND;
 const LONGEST_WAIT: u64 = 2000 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +37,8 @@ pub struct Governor {
     contested: u64,
     /// Of the settled mode, averaged over its last few periods.
     rate: u64,
+    /// Of the other mode, when it was last measured.
+    beaten: u64,
     next_trial: u64,
     wait: u64,
 }
@@ -47,8 +51,10 @@ impl Default for Governor {
             since: (0, 0),
             contested: 0,
             rate: 0,
+            beaten: 0,
             next_trial: 0,
-            wait: FIRST_WAIT,
+            // Threads that are only starting often lose the first trial, so the second comes soon.
+            wait: PERIOD,
         }
     }
 }
@@ -76,7 +82,9 @@ impl Governor {
             Phase::Settled => {
                 let is_first = self.rate == 0 || !(self.is_parallel || is_crowded);
                 self.rate = if is_first { rate } else { self.rate - self.rate / 4 + rate / 4 };
-                if now >= self.next_trial && (self.is_parallel || is_crowded) {
+                let is_ahead = self.is_parallel && self.rate > self.beaten;
+                let due = self.next_trial + if is_ahead { RESPITE } else { 0 };
+                if now >= due && (self.is_parallel || is_crowded) {
                     (self.is_parallel, self.phase) = (!self.is_parallel, Phase::WarmingUp);
                 }
             }
@@ -107,12 +115,17 @@ impl Governor {
             true => parallel > serial + serial / 16,
             false => is_crowded && serial <= parallel + parallel / 16,
         };
+        self.beaten = if winner { serial } else { parallel };
         if winner == self.is_parallel {
             (self.rate, self.wait) = (tried, FIRST_WAIT);
         } else {
             // Such a trial has cost little, and may have been too short.
             let was_near_miss = self.is_parallel && self.is_close(tried);
-            let wait = if was_near_miss { self.wait + self.wait / 4 } else { self.wait * 4 };
+            let wait = if was_near_miss {
+                self.wait + (self.wait / 4).max(3 * PERIOD)
+            } else {
+                self.wait * 4
+            };
             self.wait = wait.min(LONGEST_WAIT);
         }
         (self.is_parallel, self.phase, self.next_trial) = (winner, Phase::Settled, now + self.wait);
@@ -152,6 +165,14 @@ mod tests {
             governor.review(governor.next_review(), ticks);
         }
         assert_eq!((governor.phase, governor.is_parallel()), (Phase::Settled, true));
+    }
+
+    #[test]
+    fn a_winner_is_left_in_peace_until_it_slows_down() {
+        let governor = &mut Governor::default();
+        simulate(governor, 3, [100_000, 150_000], true);
+        assert_eq!(simulate(governor, 80, [100_000, 150_000], true), 100);
+        assert!(simulate(governor, 12, [100_000, 50_000], true) <= 34);
     }
 
     #[test]
