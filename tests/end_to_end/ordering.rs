@@ -137,7 +137,7 @@ fn heavy_contention_in_forced_parallel_mode_gets_a_notice() {
     const PROGRAM: &str = "#include <pthread.h>
         static volatile char pages[1000][4096];
         static void *touch(void *unused) {
-            for (int i = 0; i < 1000; i++) pages[i][0]++;
+            for (int i = 0; i < 1000; i++) pages[i * STEP % 1000][0]++;
             return unused;
         }
         static void *idle(void *unused) { return (void *)(long)pause(); }
@@ -152,7 +152,9 @@ fn heavy_contention_in_forced_parallel_mode_gets_a_notice() {
         }";
     let sandbox = Sandbox::new();
     sandbox.write("contend.c", PROGRAM);
-    sandbox.shell("gcc -pthread -include unistd.h contend.c -o contend");
+    sandbox.shell("gcc -pthread -include unistd.h -DSTEP=7 contend.c -o contend");
+    sandbox.shell("gcc -pthread -include unistd.h -DSTEP=1 contend.c -o hand-over");
+    assert_eq!(sandbox.shell("record --threads parallel -o streamed ./hand-over").stderr, "");
     sandbox.shell("record --threads parallel -o trace ./contend").mentions("try the default");
     assert_eq!(sandbox.shell("record -o other ./contend").stderr, "");
 }

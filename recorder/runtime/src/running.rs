@@ -28,8 +28,8 @@ const PAUSE_ODDS: u32 = 4;
 /// It does after each of its first so many, since a short race may have no more.
 const EARLY_CONTESTS: u64 = 64;
 const ACCESSES_TO_PAUSE: core::ops::Range<u64> = 2..10;
-/// So many of one task's have cost seconds.
-const MANY_TENURES: u64 = 50_000;
+/// So many of one task's, outside any stream, have cost seconds.
+const MANY_TAKINGS: u64 = 50_000;
 /// How often checked code stops for the scheduler of a chaotic run, in nanoseconds.
 const CHAOTIC_REVIEW: u64 = 100_000;
 
@@ -236,13 +236,13 @@ impl Task {
         let now = clock::monotonic();
         let is_calm = now > core::mem::replace(&mut self.last_contest, now) + CALM;
         self.recent_contests = if is_calm { 0 } else { self.recent_contests.saturating_add(1) };
-        if self.recent_contests < SKIRMISH {
-            return;
+        if self.recent_contests >= SKIRMISH {
+            self.tenure_end = now + self.random.u64(TENURE);
         }
-        self.tenure_end = now + self.random.u64(TENURE);
-        self.tenures += 1;
+        self.scattered_takings += 1;
         // The governor would have gone serial, so a user who has overruled it is told.
-        if self.tenures == MANY_TENURES && shared().settings.threads == Threads::Parallel {
+        if self.scattered_takings == MANY_TAKINGS && shared().settings.threads == Threads::Parallel
+        {
             self.notice("contention", format_args!(
                 "its threads keep taking memory from each other, which is slow with --threads parallel; try the default"
             ));

@@ -65,7 +65,7 @@ pub struct Task {
     /// How often it has taken a unit from another.
     pub contests: u64,
     /// Those of them that did not continue a buffer.
-    pub tenures: u64,
+    pub scattered_takings: u64,
     /// An instruction that has run, and whose result is still to be logged.
     pub finished: Option<Special>,
     /// When this turn first kept another task waiting, and how much of a slice it gets, of 256.
@@ -115,7 +115,7 @@ impl Task {
             recent_contests: 0,
             last_takings: [0; 4],
             contests: 0,
-            tenures: 0,
+            scattered_takings: 0,
             finished: None,
             contested_since: None,
             last_beat: shared().beat.load(Ordering::Relaxed),
