@@ -105,15 +105,22 @@ impl Findings {
         [Toll::Line, Toll::Work].into_iter().fold(want, |want, toll| self.pay(want, toll, 0))
     }
 
-    /// On the line that `want` is at.
-    pub fn pay(&mut self, want: Want, toll: Toll, price: u16) -> Want {
+    fn has_paid(&self, want: &Want, toll: Toll) -> bool {
         let mut path = want.path;
         while path != 0 {
             let (before, site, paid) = self.tolls[path as usize];
             if (site, paid) == (want.site, toll) {
-                return want;
+                return true;
             }
             path = before;
+        }
+        false
+    }
+
+    /// On the line that `want` is at.
+    pub fn pay(&mut self, want: Want, toll: Toll, price: u16) -> Want {
+        if self.has_paid(&want, toll) {
+            return want;
         }
         let (key, new) = ((want.path, want.site, toll), self.tolls.len() as u32);
         let path = match self.tolls.len() < MAX_TOLLS {
@@ -204,7 +211,7 @@ impl Findings {
             origin,
             Origin::Constant | Origin::Input(_) | Origin::Allocation | Origin::Library(_)
         );
-        if want.role == Role::Address && is_ordinary {
+        if is_ordinary && self.has_paid(&want, Toll::Address) {
             return;
         }
         let is_better = match self.ends.get(&(want.site, origin)) {
