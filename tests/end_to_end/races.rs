@@ -76,6 +76,7 @@ fn posix_locks_order_what_they_guard() {
 fn atomics_futexes_and_descriptors_order_what_they_guard() {
     assert_quiet("lock_free.c", "gcc -O2");
     assert_quiet("lock_free.c", "clang -O0");
+    assert_quiet("lock_free.c", "gcc -O1 -static -gdwarf-4");
 }
 
 #[test]

@@ -107,6 +107,21 @@ fn statement(lines: &[String], index: usize) -> &[String] {
     &lines[first..=last]
 }
 
+/// The names that one declaration gives to atomic objects or types. `types` are those known so far.
+fn declared_atomic<'d>(declaration: &'d str, types: &HashSet<String>) -> Vec<&'d str> {
+    let is_atomic = |word: &str| {
+        let rest = word.strip_prefix("atomic_").map(|it| it.trim_start_matches('u'));
+        let kinds =
+            ["bool", "char", "schar", "short", "int", "long", "llong", "size_t", "ptrdiff_t"];
+        word == "_Atomic"
+            || types.contains(word)
+            || rest.is_some_and(|rest| kinds.iter().any(|it| rest.starts_with(it)))
+    };
+    let parts = declaration.split(',').filter_map(|part| part.split(['=', '[']).next());
+    let parts = parts.skip_while(|part| !identifiers(part).any(is_atomic));
+    parts.filter_map(|part| identifiers(part).last()).collect()
+}
+
 #[derive(Default)]
 pub struct Atomics {
     texts: HashMap<PathBuf, Option<Rc<[String]>>>,
@@ -116,6 +131,9 @@ pub struct Atomics {
     folders: Vec<PathBuf>,
     /// By unit: the variables and members that are atomic, or lead to what is.
     names: HashMap<Die, Rc<HashSet<String>>>,
+    /// The same by the source's declarations, and the types. DWARF 4 cannot say that a type is atomic.
+    declared: HashSet<String>,
+    declared_types: HashSet<String>,
 }
 
 impl Atomics {
@@ -138,6 +156,7 @@ impl Atomics {
         if is_assembly || words.contains("omp") && words.contains("atomic") {
             return Some(Hints::ALL);
         }
+        let names = if names.is_empty() { &self.declared } else { &*names };
         let loads = words.iter().any(|word| names.contains(*word));
         Some(
             words.into_iter().map(Hints::of_word).fold(Hints { loads, stores: false }, Hints::with),
@@ -152,12 +171,12 @@ impl Atomics {
             sources.text(file).ok().map(|it| without_comments(&it.lines).into());
         self.texts.insert(file.path.clone(), lines.clone());
         if let Some(lines) = lines.as_ref().filter(|_| is_own) {
-            self.read_macros(sources, &file.path, lines);
+            self.read_definitions(sources, &file.path, lines);
         }
         lines
     }
 
-    fn read_macros(&mut self, sources: &Sources, path: &Path, lines: &[String]) {
+    fn read_definitions(&mut self, sources: &Sources, path: &Path, lines: &[String]) {
         let folders =
             path.ancestors().skip(1).take(3).flat_map(|it| [it.into(), it.join("include")]);
         let nearby: Vec<PathBuf> = folders.collect();
@@ -167,6 +186,12 @@ impl Atomics {
             }
         }
         for (index, line) in lines.iter().enumerate() {
+            for declaration in line.split([';', '{']) {
+                let names = declared_atomic(declaration, &self.declared_types);
+                let is_type = identifiers(declaration).any(|it| it == "typedef");
+                let known = if is_type { &mut self.declared_types } else { &mut self.declared };
+                known.extend(names.into_iter().map(String::from));
+            }
             let Some(directive) = line.strip_prefix('#').map(str::trim_start) else { continue };
             if let Some(definition) = directive.strip_prefix("define") {
                 let more = lines[index..].windows(2).take_while(|pair| pair[0].ends_with('\\'));
@@ -231,6 +256,16 @@ mod tests {
     fn comments_and_literals_say_nothing() {
         let code = lines("a = 1; /* atomic_load\n still */ puts(\"\\\"atomic_store\"); // more");
         assert_eq!(code, ["a = 1;", "puts();"]);
+    }
+
+    #[test]
+    fn declarations_name_atomic_objects() {
+        let types = HashSet::from(["counter_t".into()]);
+        let names = |text| declared_atomic(text, &types);
+        assert_eq!(names("static atomic_ulong a = 1, b[SIZE]"), ["a", "b"]);
+        assert_eq!(names("void f(int plain, counter_t *count)"), ["count"]);
+        assert_eq!(names("_Atomic(struct node *) top"), ["top"]);
+        assert!(names("int seen = atomic_load(&top)").is_empty());
     }
 
     #[test]

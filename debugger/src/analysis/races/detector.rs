@@ -98,22 +98,24 @@ impl Observer for Detector<'_> {
         self.plans.push(self.planner.plan(code, self.sources, is_tapped));
     }
 
-    #[inline]
+    #[inline(always)]
     fn run(&mut self, run: Run<'_>) {
         let (plan, core) = (&self.plans[run.code.id as usize], &mut self.core);
         if plan.routine != Some(core.routine)
             || run.task != core.task
-            || run.instructions != run.code.instructions.len()
+            || run.instructions != plan.instructions
         {
-            return core.run_closely(run, plan);
+            // A copy that is made only here keeps the run in registers.
+            let Run { task, tick, events, code, instructions, words } = run;
+            return core.run_closely(&Run { task, tick, events, code, instructions, words }, plan);
         }
         if core.is_threaded {
             for step in &plan.steps {
-                core.step(&run, step);
+                core.step(run.words, step, || run.moment(step.instruction.into()));
             }
         }
         if plan.ending != Ending::Other {
-            core.follow_branch(&run, plan);
+            core.follow_branch(run.words, plan);
             core.routine = core.thread.context.owner;
         }
     }
@@ -186,38 +188,40 @@ impl Core {
 
     /// An access that is not atomic.
     #[inline(always)]
-    fn step(&mut self, run: &Run<'_>, step: &Step) {
-        let (address, context) = (run.words[usize::from(step.word)], &self.thread.context);
+    fn step(&mut self, words: &[u64], step: &Step, moment: impl FnOnce() -> Moment) {
+        let (address, context) = (words[usize::from(step.word)], &self.thread.context);
         let traits = u64::from(step.traits & context.kept | context.imposed);
-        let (offset, size) = (address % GRANULE, u64::from(step.size));
-        if offset + size <= GRANULE {
-            let new = Cell(self.memory.epoch | traits | ((1 << size) - 1) << offset);
-            if self.memory.shadow.existing(address).is_some_and(|it| it[new.home()].absorbs(new)) {
-                return;
-            }
+        let bytes = u64::from(step.bytes) << (address % GRANULE);
+        let new = Cell(self.memory.epoch | traits | bytes);
+        let home = step.cell().home();
+        if bytes <= Cell::BYTES
+            && self.memory.shadow.nearby(address, home).is_some_and(|it| it.absorbs(new))
+        {
+            return;
         }
-        self.step_anew(run, step, traits);
+        if self.step_anew(address, step, traits) {
+            self.collect(moment(), self.thread.context.site(step.site));
+        }
     }
 
+    /// Returns whether there are conflicts.
     #[inline(never)]
-    fn step_anew(&mut self, run: &Run<'_>, step: &Step, traits: u64) {
+    fn step_anew(&mut self, address: u64, step: &Step, traits: u64) -> bool {
         const RUNTIME_STORE: u64 = (Kind::Runtime as u64) << 16 | Cell::WRITE;
-        let range = Range::new(run.words[usize::from(step.word)], step.size.into());
+        let range = Range::new(address, step.size.into());
         let manner = self.thread.context.manner(range.length <= GRANULE);
         self.memory.access(range, traits, manner);
         if traits & (Cell::KIND | Cell::WRITE) == RUNTIME_STORE {
             self.thread.may_have_released |= !step.is_in_frame && !manner.is_private;
         }
-        if !self.memory.conflicts.is_empty() {
-            self.collect(run.moment(step.instruction.into()), self.thread.context.site(step.site));
-        }
+        !self.memory.conflicts.is_empty()
     }
 
     #[inline(always)]
-    fn follow_branch(&mut self, run: &Run<'_>, plan: &Plan) {
+    fn follow_branch(&mut self, words: &[u64], plan: &Plan) {
         match plan.ending {
-            Ending::Call { word, site } => self.thread.call(run.words[usize::from(word)], site),
-            Ending::Return => self.thread.return_from(run.words[run.words.len() - 1]),
+            Ending::Call { word, site } => self.thread.call(words[usize::from(word)], site),
+            Ending::Return => self.thread.return_from(words[words.len() - 1]),
             Ending::Other => return,
         }
         // If a store turns out to be a release, its epoch should hold nothing that came after.
@@ -228,7 +232,7 @@ impl Core {
     }
 
     #[inline(never)]
-    fn run_closely(&mut self, run: Run<'_>, plan: &Plan) {
+    fn run_closely(&mut self, &run: &Run<'_>, plan: &Plan) {
         self.switch_to(run.task);
         let is_whole = run.instructions == run.code.instructions.len();
         let mut changes = [None; 2];
@@ -247,7 +251,7 @@ impl Core {
             }
         }
         if is_whole {
-            self.follow_branch(&run, plan);
+            self.follow_branch(run.words, plan);
         }
         self.routine = if self.is_muted() { Owner::Linkage } else { self.thread.context.owner };
     }
@@ -262,7 +266,7 @@ impl Core {
             self.memory.atomic(range, site, [step.reads, writes], context.manner(true));
             self.collect(run.moment(step.instruction.into()), site);
         } else if has_effect {
-            self.step(run, step);
+            self.step(run.words, step, || run.moment(step.instruction.into()));
         }
     }
 
@@ -288,7 +292,7 @@ impl Core {
     }
 
     /// Takes the conflicts of the access at `moment`.
-    #[inline]
+    #[inline(never)]
     pub fn collect(&mut self, moment: Moment, site: u32) {
         while let Some(conflict) = self.memory.conflicts.pop() {
             self.suspects.add(conflict, (moment, site), &self.memory.clocks, &self.allocator.heap);

@@ -86,7 +86,6 @@ fn is_rival(cell: Cell, new: Cell, known: &Clock) -> bool {
 #[inline]
 fn remember(granule: &mut Granule, new: Cell, known: &Clock, has_rivals: bool) {
     let flags = granule[0].0 & Cell::WATCHED | if has_rivals { Cell::CROWDED } else { 0 };
-    let is_weak = matches!(new.kind(), Kind::Atomic | Kind::Runtime);
     let (mut bytes, epoch) = (new.bytes(), new.epoch());
     for cell in granule.iter_mut().filter(|cell| cell.bytes() != 0) {
         if (cell.0 ^ new.0) & Cell::IDENTITY == 0 {
@@ -94,7 +93,7 @@ fn remember(granule: &mut Granule, new: Cell, known: &Clock, has_rivals: bool) {
         } else if known.knows(cell.epoch())
             // A thread's read and write in one epoch may be at two lines, which both race.
             && (cell.writes() == new.writes() || new.writes() && cell.epoch() != epoch)
-            && (!is_weak || cell.kind() == new.kind())
+            && (!new.is_weak() || cell.kind() == new.kind())
         {
             cell.0 &= !new.bytes();
         }
@@ -109,6 +108,26 @@ fn remember(granule: &mut Granule, new: Cell, known: &Clock, has_rivals: bool) {
         let spare = if worth(granule[2]) < worth(granule[3]) { granule[3] } else { granule[2] };
         (granule[2], granule[3]) = (Cell(displaced.0 & !Cell::FLAGS), spare);
     }
+}
+
+/// Does what [`remember`] would in the commonest case: `new` has the whole granule, and is ordered
+/// after all that is there. False if it does nothing.
+#[inline]
+fn take_over(granule: &mut Granule, new: Cell, known: &Clock) -> bool {
+    let [write, read, first, second] = *granule;
+    let is_past = |cell: Cell| cell.0 & Cell::FLAGS == 0 && known.knows(cell.epoch());
+    let is_simple = new.bytes() == Cell::BYTES
+        && (first.bytes() | second.bytes()) == 0
+        && !new.is_weak()
+        && is_past(write)
+        && is_past(read);
+    if is_simple {
+        granule[new.home()] = new;
+        if new.writes() && read.epoch() != new.epoch() {
+            granule[1] = Cell::EMPTY;
+        }
+    }
+    is_simple
 }
 
 fn watch(granule: &mut Granule) {
@@ -159,11 +178,11 @@ impl Memory {
     }
 
     /// `traits` are a cell's kind, site and direction. It is no atomic operation.
-    #[inline(never)]
+    #[inline]
     pub fn access(&mut self, range: Range, traits: u64, manner: Manner) {
         for (start, bytes) in granules(range) {
             let new = Cell(self.epoch | traits | bytes);
-            let home = &mut self.shadow.granule(start)[new.home()];
+            let home = self.shadow.cell(start, new.home());
             if !home.absorbs(new) && !home.covers(new) {
                 self.touch(start, new, manner);
             }
@@ -173,13 +192,20 @@ impl Memory {
     /// The same within the granule at `start`.
     #[inline]
     pub fn touch(&mut self, start: u64, new: Cell, manner: Manner) {
-        let (granule, known) = (self.shadow.granule(start), self.clocks.of(self.slot));
-        let rivals = granule.iter().filter(|cell| is_rival(**cell, new, known));
-        let contested = rivals.fold(0, |bytes, cell| bytes | cell.bytes());
-        if granule[0].is_watched() || contested & new.bytes() != 0 {
+        let known = self.clocks.of(self.slot);
+        let is_done = self.shadow.change(start, |granule| {
+            take_over(granule, new, known) || {
+                let rivals = granule.iter().filter(|cell| is_rival(**cell, new, known));
+                let contested = rivals.fold(0, |bytes, cell| bytes | cell.bytes());
+                let is_calm = !granule[0].is_watched() && contested & new.bytes() == 0;
+                if is_calm {
+                    remember(granule, new, known, contested != 0);
+                }
+                is_calm
+            }
+        });
+        if !is_done {
             self.touch_contended(start, new, manner);
-        } else {
-            remember(granule, new, known, contested != 0);
         }
     }
 
@@ -209,11 +235,11 @@ impl Memory {
     /// Remembers `new`, and returns whether its use shows that it synchronises.
     fn check(&mut self, start: u64, new: Cell, manner: Manner) -> bool {
         let mut synchronises = false;
-        for cell in *self.shadow.granule(start) {
+        for cell in self.shadow.granule(start) {
             if !cell.conflicts_with(new) || self.clocks.of(self.slot).knows(cell.epoch()) {
                 continue;
             }
-            watch(self.shadow.granule(start));
+            self.shadow.change(start, watch);
             let bytes = cell.bytes() & new.bytes();
             match judge(cell, new, manner) {
                 Verdict::Race => {
@@ -236,8 +262,11 @@ impl Memory {
         if synchronises && !new.writes() {
             self.acquire(start, new.bytes(), manner);
         }
-        let (granule, known) = (self.shadow.granule(start), self.clocks.of(self.slot));
-        remember(granule, new, known, granule.iter().any(|cell| is_rival(*cell, new, known)));
+        let known = self.clocks.of(self.slot);
+        self.shadow.change(start, |granule| {
+            let has_rivals = granule.iter().any(|cell| is_rival(*cell, new, known));
+            remember(granule, new, known, has_rivals);
+        });
         synchronises
     }
 
@@ -246,8 +275,7 @@ impl Memory {
         let traits = Cell::kind_bits(Kind::Atomic) | Cell::site_bits(site);
         for (start, bytes) in granules(range) {
             let new = Cell(self.epoch | traits | bytes | if writes { Cell::WRITE } else { 0 });
-            let granule = self.shadow.granule(start);
-            if !writes && granule[new.home()].covers(new) {
+            if !writes && self.shadow.cell(start, new.home()).covers(new) {
                 continue;
             }
             self.synchronise(start, new, reads, manner);
@@ -279,7 +307,7 @@ impl Memory {
     }
 
     fn release(&mut self, start: u64, bytes: u64, manner: Manner, is_reader: bool) {
-        watch(self.shadow.granule(start));
+        self.shadow.change(start, watch);
         let object = object_at(&mut self.objects, start, bytes);
         object.is_public |= !manner.is_private;
         let released =

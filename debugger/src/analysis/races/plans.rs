@@ -35,6 +35,8 @@ pub struct Step {
     /// Stands for its line, or else its instruction.
     pub site: u32,
     pub size: u16,
+    /// A bit for each of its bytes, or nine if it is wider than a granule.
+    pub bytes: u16,
     /// Of its address among the words of the run.
     pub word: u16,
     pub instruction: u8,
@@ -64,6 +66,7 @@ pub enum Ending {
 
 pub struct Plan {
     pub steps: Box<[Step]>,
+    pub instructions: usize,
     pub ending: Ending,
     pub owner: Owner,
     /// It is the owner, unless something here needs a closer look.
@@ -201,6 +204,7 @@ impl Planner {
                         traits: 0,
                         site: 0,
                         size,
+                        bytes: (1 << size.min(9)) - 1,
                         word,
                         instruction,
                         reads,
@@ -218,6 +222,7 @@ impl Planner {
         let routine = is_routine.then_some(owner);
         Plan {
             steps: steps.into(),
+            instructions: last + 1,
             ending,
             owner,
             routine,

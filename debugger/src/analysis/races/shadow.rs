@@ -1,13 +1,14 @@
 //! What is remembered of each eight bytes of the program's memory: four of its latest accesses.
 
 use super::clocks::Epoch;
+use foldhash::HashMap;
 use retake_trace_format::{PAGE, Range};
+use std::collections::BTreeSet;
 
 pub const GRANULE: u64 = 8;
 const GRANULES: usize = (PAGE / GRANULE) as usize;
-/// One table has the pages of 256 MiB.
-const TABLE_BITS: u32 = 16;
-const TABLES: usize = 1 << (47 - 12 - TABLE_BITS);
+/// Of the pages that are found without a search.
+const NEAR_BITS: u32 = 16;
 /// These take 4 GiB, and stand for 1 GiB.
 const MAX_PAGES: usize = 1 << 18;
 
@@ -89,6 +90,12 @@ impl Cell {
         self.0 & Self::WRITE != 0
     }
 
+    /// It races with less than the other kinds, and so cannot stand in for them.
+    #[inline]
+    pub fn is_weak(self) -> bool {
+        matches!(self.kind(), Kind::Atomic | Kind::Runtime)
+    }
+
     #[inline]
     pub fn is_watched(self) -> bool {
         self.0 & Self::WATCHED != 0
@@ -135,92 +142,112 @@ pub fn granules(range: Range) -> impl Iterator<Item = (u64, u64)> {
     })
 }
 
-#[repr(align(64))]
-struct Page([Granule; GRANULES]);
+/// A row for each place in a granule. Most accesses look at one row, so they fill no more of the
+/// processor's cache than the program did.
+struct Page([[Cell; GRANULES]; 4]);
 
-type Table = [Option<Box<Page>>; 1 << TABLE_BITS];
+type Near = Option<(u64, Box<Page>)>;
 
+/// Pages go by their numbers. Each is either near or far.
 pub struct Shadow {
-    tables: Box<[Option<Box<Table>>; TABLES]>,
-    pages: usize,
+    near: Box<[Near; 1 << NEAR_BITS]>,
+    far: HashMap<u64, Box<Page>>,
+    numbers: BTreeSet<u64>,
 }
 
-fn vacant<T, const N: usize>() -> Box<[Option<T>; N]> {
-    let places: Box<[_]> = std::iter::repeat_with(|| None).take(N).collect();
-    places.try_into().unwrap_or_else(|_| unreachable!("it has N elements"))
+/// Thread stacks and heaps lie at round distances, so the high bits count too.
+#[inline]
+fn place_of(number: u64) -> usize {
+    (number ^ number >> NEAR_BITS) as usize % (1 << NEAR_BITS)
 }
 
 #[inline]
-fn indexes(address: u64) -> (usize, usize, usize) {
-    let page = (address / PAGE) as usize;
-    (
-        (page >> TABLE_BITS) % TABLES,
-        page % (1 << TABLE_BITS),
-        (address / GRANULE) as usize % GRANULES,
-    )
+fn column(address: u64) -> usize {
+    (address / GRANULE) as usize % GRANULES
 }
 
 impl Shadow {
     pub fn new() -> Self {
-        Self { tables: vacant(), pages: 0 }
+        let near: Box<[_]> = std::iter::repeat_with(|| None).take(1 << NEAR_BITS).collect();
+        let near = near.try_into().unwrap_or_else(|_| unreachable!("it has that many elements"));
+        Self { near, far: HashMap::default(), numbers: BTreeSet::new() }
     }
 
     pub fn is_full(&self) -> bool {
-        self.pages >= MAX_PAGES
+        self.numbers.len() >= MAX_PAGES
+    }
+
+    /// The cell at `home` in the granule of `address`, if its page is near.
+    #[inline]
+    pub fn nearby(&mut self, address: u64, home: usize) -> Option<&mut Cell> {
+        let (number, page) = self.near[place_of(address / PAGE)].as_mut()?;
+        (*number == address / PAGE).then(|| &mut page.0[home][column(address)])
     }
 
     #[inline]
-    pub fn existing(&mut self, address: u64) -> Option<&mut Granule> {
-        let (table, page, granule) = indexes(address);
-        Some(&mut self.tables[table].as_mut()?[page].as_mut()?.0[granule])
-    }
-
-    #[inline]
-    pub fn granule(&mut self, address: u64) -> &mut Granule {
-        #[cold]
-        fn new_page(count: &mut usize) -> Box<Page> {
-            *count += 1;
-            Box::new(Page([[Cell::EMPTY; 4]; GRANULES]))
+    fn page(&mut self, number: u64) -> &mut Page {
+        let place = &mut self.near[place_of(number)];
+        if let Some((other, page)) = place.take_if(|(other, _)| *other != number) {
+            self.far.insert(other, page);
         }
-        let (table, page, granule) = indexes(address);
-        let table = self.tables[table].get_or_insert_with(vacant);
-        &mut table[page].get_or_insert_with(|| new_page(&mut self.pages)).0[granule]
+        let fetch = || (number, fetch(&mut self.far, &mut self.numbers, number));
+        &mut place.get_or_insert_with(fetch).1
+    }
+
+    #[inline]
+    pub fn cell(&mut self, address: u64, home: usize) -> &mut Cell {
+        &mut self.page(address / PAGE).0[home][column(address)]
+    }
+
+    #[inline]
+    pub fn granule(&mut self, address: u64) -> Granule {
+        self.change(address, |granule| *granule)
+    }
+
+    #[inline(always)]
+    pub fn change<T>(&mut self, address: u64, change: impl FnOnce(&mut Granule) -> T) -> T {
+        let (Page([a, b, c, d]), column) = (self.page(address / PAGE), column(address));
+        let mut granule = [a[column], b[column], c[column], d[column]];
+        let result = change(&mut granule);
+        [a[column], b[column], c[column], d[column]] = granule;
+        result
     }
 
     /// The first part of `range` within one page of which anything is remembered.
     pub fn first_known(&self, range: Range) -> Option<Range> {
-        let (mut start, end) = (range.start, range.end().min(1 << 47));
-        while start < end {
-            let (table, page, _) = indexes(start);
-            let Some(table) = &self.tables[table] else {
-                start = (start + 1).next_multiple_of(PAGE << TABLE_BITS);
-                continue;
-            };
-            let next = (start + 1).next_multiple_of(PAGE);
-            if table[page].is_some() {
-                return Some(Range::between(start, next.min(end)));
-            }
-            start = next;
-        }
-        None
+        let first = Some(range.start / PAGE).filter(|_| !range.is_empty())?;
+        let is_near = self.near[place_of(first)].as_ref().is_some_and(|(it, _)| *it == first);
+        let start = if is_near { first } else { *self.numbers.range(first..).next()? } * PAGE;
+        let end = start.saturating_add(PAGE).min(range.end());
+        (start < range.end()).then(|| Range::between(start.max(range.start), end))
     }
 
     /// Forgets every granule that `range` touches, and tells of those that were watched.
     pub fn clear(&mut self, mut range: Range, mut watched: impl FnMut(u64)) {
         while let Some(part) = self.first_known(range) {
-            for (start, _) in granules(part) {
-                if std::mem::replace(self.granule(start), [Cell::EMPTY; 4])[0].is_watched() {
-                    watched(start);
-                }
+            let (number, columns) =
+                (part.start / PAGE, column(part.start)..=column(part.end() - 1));
+            let Page(rows) = self.page(number);
+            for column in columns.clone().filter(|column| rows[0][*column].is_watched()) {
+                watched(number * PAGE + column as u64 * GRANULE);
             }
-            let (table, page, _) = indexes(part.start);
-            if let Some(table) = self.tables[table].as_mut().filter(|_| part.length == PAGE) {
-                table[page] = None;
-                self.pages -= 1;
+            if part.length == PAGE {
+                self.near[place_of(number)] = None;
+                self.numbers.remove(&number);
+            } else {
+                rows.iter_mut().for_each(|row| row[columns.clone()].fill(Cell::EMPTY));
             }
             range = Range::between(part.end(), range.end());
         }
     }
+}
+
+#[cold]
+fn fetch(far: &mut HashMap<u64, Box<Page>>, numbers: &mut BTreeSet<u64>, number: u64) -> Box<Page> {
+    far.remove(&number).unwrap_or_else(|| {
+        numbers.insert(number);
+        Box::new(Page([[Cell::EMPTY; GRANULES]; 4]))
+    })
 }
 
 #[cfg(test)]
@@ -234,13 +261,22 @@ mod tests {
     }
 
     #[test]
+    fn pages_that_share_a_place_keep_their_cells() {
+        let (mut shadow, numbers) = (Shadow::new(), [1, 1 << NEAR_BITS]);
+        assert_eq!(place_of(numbers[0]), place_of(numbers[1]));
+        numbers.iter().for_each(|number| *shadow.cell(number * PAGE, 1) = Cell(*number));
+        assert_eq!(shadow.nearby(PAGE, 1), None);
+        assert_eq!(numbers.map(|number| shadow.granule(number * PAGE)[1].0), numbers);
+    }
+
+    #[test]
     fn clearing_gives_whole_pages_back_and_names_watched_granules() {
         let mut shadow = Shadow::new();
-        shadow.granule(0x7000_0008)[0] = Cell(Cell::WATCHED);
-        shadow.granule(0x7000_1010)[1] = Cell(1);
+        *shadow.cell(0x7000_0008, 0) = Cell(Cell::WATCHED);
+        *shadow.cell(0x7000_1010, 1) = Cell(1);
         let mut watched = Vec::new();
         shadow.clear(Range::between(0, 0x7000_1008), |start| watched.push(start));
-        assert_eq!((watched, shadow.pages), (vec![0x7000_0008], 1));
+        assert_eq!((watched, shadow.numbers.len()), (vec![0x7000_0008], 1));
         assert_eq!(shadow.granule(0x7000_1010)[1], Cell(1));
     }
 }

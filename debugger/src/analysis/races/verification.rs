@@ -53,7 +53,9 @@ impl Session<'_> {
         let symbol = programs.iter().find_map(|program| program.symbol_at(range.start));
         // Such as `std::cout`, whose inlined members race by design.
         if symbol.is_some_and(|it| {
-            ["std::", "__libc_", "_IO_"].iter().any(|start| it.name.starts_with(start))
+            ["std::", "__libc_", "_IO_", "(anonymous namespace)::ctype_"]
+                .iter()
+                .any(|start| it.name.starts_with(start))
         }) {
             return Ok(Verdict::Dismissed);
         }
@@ -90,7 +92,8 @@ impl Session<'_> {
             holder.bias != executable.bias
                 && (!holder.module.has_debug_information() || holder.module.has_system_debug_file())
         });
-        if is_in_library && !owners.contains(&Owner::User)
+        let is_by_user = |it: usize| owners[it] == Owner::User && accesses[it].own == 0;
+        if is_in_library && !is_by_user(0) && !is_by_user(1)
             || !self.is_meant(planner, cells[0], range)?
         {
             return Ok(Verdict::Dismissed);
