@@ -182,8 +182,7 @@ impl Memory {
     pub fn access(&mut self, range: Range, traits: u64, manner: Manner) {
         for (start, bytes) in granules(range) {
             let new = Cell(self.epoch | traits | bytes);
-            let home = self.shadow.cell(start, new.home());
-            if !home.absorbs(new) && !home.covers(new) {
+            if !self.shadow.cell(start, new.home()).absorbs(new) {
                 self.touch(start, new, manner);
             }
         }

@@ -116,6 +116,10 @@ impl Cell {
     /// Takes in `new`, if that needs no look at the other cells.
     #[inline]
     pub fn absorbs(&mut self, new: Self) -> bool {
+        // A store on every access is slow: the loads that follow it can have to wait for its address.
+        if self.covers(new) {
+            return true;
+        }
         let is_alike = (self.0 ^ new.0) & (Self::IDENTITY | Self::FLAGS) == 0;
         if is_alike {
             self.0 |= new.bytes();
