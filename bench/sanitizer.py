@@ -72,7 +72,7 @@ def by_sanitizer(bench: Bench, program: Path, ends: bool) -> set[Pair] | None:
     if ends and status not in (0, 66):
         return None
     pairs = set()
-    for report in re.findall(r"ThreadSanitizer: (?:data race|heap-use-after-free).*?SUMMARY", output, re.S):
+    for report in re.findall(r"WARNING: ThreadSanitizer: (?:data race|heap-use-after-free).*?SUMMARY", output, re.S):
         stacks = (LINE.search(stack) for stack in report.split("\n\n")[:2])
         pairs.add(frozenset(found[1] if found else "?" for found in stacks))
     return pairs
