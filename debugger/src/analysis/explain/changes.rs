@@ -64,16 +64,20 @@ impl Inquiry<'_, '_> {
     /// Goes to just after the next change, or else to the end.
     pub(super) fn go_on_to_change(&mut self, range: Range) -> Result<Option<Change>, Error> {
         let before = self.number_in(range);
-        let traps = watching([(0, range)].into_iter(), WatchKind::Change);
-        self.session.debugger.timeline.set_traps(traps);
+        let place = self.go_on_to_hit(range, WatchKind::Change)?;
+        Ok(place.map(|place| Change { place, before, after: self.number_in(range) }))
+    }
+
+    /// The same for any hit, whose place it returns.
+    pub(super) fn go_on_to_hit(&mut self, range: Range, kind: WatchKind) -> Result<Option<Place>, Error> {
+        self.session.debugger.timeline.set_traps(watching([(0, range)].into_iter(), kind));
         let stop = self.session.debugger.go(Motion::Continue, Direction::Forward)?;
         self.session.arrive(&stop);
         if stop.cause == StopCause::Interrupted {
             return Err(Error::Interrupted);
         }
         let is_hit = stop.traps.iter().any(|it| matches!(it, Trap::Watchpoint { .. }));
-        let place = stop.trapped_at.filter(|_| is_hit);
-        Ok(place.map(|place| Change { place, before, after: self.number_in(range) }))
+        Ok(stop.trapped_at.filter(|_| is_hit))
     }
 
     /// The changes up to now, oldest first, from far enough back that they are `enough`. Also says

@@ -8,7 +8,8 @@ use crate::timeline::observation::{Access, Code, Observer, Run};
 use crate::timeline::{Moment, Place};
 use iced_x86::Instruction;
 use retake_symbols::{Line, Program, Scope};
-use retake_trace_format::TaskId;
+use crate::source::FailureKind;
+use retake_trace_format::{Process, TaskId};
 use retake_trace_format::record::Record;
 use std::collections::{HashMap, VecDeque};
 use std::ops::ControlFlow;
@@ -17,6 +18,7 @@ use std::rc::Rc;
 const FIRST_WINDOW: u64 = 20_000;
 /// Other threads can run for long in between, and all of that has to be observed.
 const MAX_WINDOW: u64 = 100_000_000;
+const LAST_STRETCHES: usize = 20_000;
 const MAX_RUNS_AHEAD: usize = 200_000;
 /// How a line leaves a function or a round of a loop early.
 const EXITS: [&str; 7] = ["return", "throw", "goto", "continue", "break", "pthread_exit", "panic"];
@@ -109,7 +111,11 @@ fn leaves_early(text: &str) -> bool {
     EXITS.iter().any(|word| has_word(text, word)) || text.contains("?;") || text.contains(")?")
 }
 
-impl Inquiry<'_, '_> {
+fn is_brace(text: &str) -> bool {
+    !text.is_empty() && !text.contains(char::is_alphanumeric)
+}
+
+impl<'a> Inquiry<'_, 'a> {
     /// The last `count` stretches of `task` before now, or as many as are in reach. Nothing moves.
     pub(super) fn trail_behind(
         &mut self,
@@ -172,11 +178,39 @@ impl Inquiry<'_, '_> {
         }
     }
 
+    /// How a thread that ended at `exit` came to do so: its panic, or its last lines.
+    pub(super) fn last_words(
+        &mut self,
+        process: &'a Process, exit: Moment,
+    ) -> Result<Vec<Claim>, Error> {
+        let task = exit.task;
+        self.go_to(exit)?;
+        let is_rust = !self.session.program()?.symbols_named("rust_eh_personality").is_empty();
+        let failures = if is_rust { self.session.failures_of(process)? } else { Vec::new() };
+        if let Some(panic) =
+            failures.iter().rfind(|it| (it.task, it.kind) == (task, FailureKind::Panic))
+        {
+            let claim = self.site_at(panic.mark.moment)?.claim("panics, and so ends");
+            return Ok(vec![claim.with_values(Some(panic.message.clone()))]);
+        }
+        let trail = self.trail_behind(task, LAST_STRETCHES)?;
+        let mut passages = self.passages(&trail)?;
+        // Destructors run after the line that leaves, so only the outermost function counts.
+        let last = passages.last().map(|it| it.scopes.clone());
+        passages.retain(|it| Some(&it.scopes) == last.as_ref());
+        let Some((exit, before)) = self.way_out(&passages) else { return Ok(Vec::new()) };
+        let before = before.map(|it| self.claim_at(&it, "ran this just before"));
+        Ok([self.claim_at(&exit, "ends")].into_iter().chain(before).collect())
+    }
+
+    pub(super) fn is_brace(&self, line: &Line) -> bool {
+        is_brace(&self.source_text(line, 0))
+    }
+
     /// Of the last lines of one function: the one by which it was left, and the one before that.
     pub(super) fn way_out(&self, passages: &[Passage]) -> Option<(Passage, Option<Passage>)> {
         const NEAR: usize = 8;
         let text = |passage: &Passage, offset| self.source_text(&passage.line, offset);
-        let is_brace = |text: &str| !text.is_empty() && !text.contains(char::is_alphanumeric);
         let mut latest: Vec<_> =
             passages.iter().rev().filter(|it| !is_brace(&text(it, 0))).take(NEAR).collect();
         latest.dedup_by_key(|it| it.line.number);

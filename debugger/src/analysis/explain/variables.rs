@@ -28,6 +28,9 @@ impl Inquiry<'_, '_> {
             Some(named) => Some(named.text),
             None => self.session.program()?.symbol_at(address).map(|it| it.name),
         };
+        // gcc calls a function's static variable `count.0`.
+        let is_bare_symbol = |name: &str| name.split_once('.').is_some_and(|(_, rest)| rest.contains('+'));
+        let name = name.map(|it| if is_bare_symbol(&it) { it.split('.').take(1).collect() } else { it });
         Ok(name.map(|it| format!("`{it}`")))
     }
 
@@ -65,7 +68,7 @@ impl Inquiry<'_, '_> {
             Some((variable, frame)) => self.session.inspect(&frame, Effort::None, |context| {
                 Ok(variable.at_same_place().map(|it| context.render(&it, style)))
             })?,
-            None => (range.length <= 8).then(|| number(self.number_in(range), range)),
+            None => Some(number(self.number_in(range), range)).filter(|it| range.length <= 8 && !it.starts_with("0x")),
         })
     }
 }

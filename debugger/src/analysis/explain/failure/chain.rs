@@ -17,6 +17,9 @@ const ASKED_LINKS: usize = 24;
 /// Of a question that follows up a diagnosis.
 const FOLLOW_UP: Bounds = Bounds { links: 8, instructions: 30_000_000 };
 
+/// How containers with no elements are shown.
+const EMPTY: [&str; 2] = ["of length 0, capacity 0", "with 0 elements"];
+
 /// A chain that leads to one of the claims of a diagnosis.
 pub struct Lead {
     pub chain: Chain,
@@ -29,9 +32,10 @@ pub fn own_links(chain: &Chain) -> impl Iterator<Item = &Link> {
 }
 
 pub fn values_of(link: &Link) -> Option<String> {
-    let values = link.values.iter().map(|it| match &it.name {
-        Some(name) => format!("{name} = {}", it.text),
-        None => it.text.clone(),
+    // A nameless address or bit pattern tells the reader nothing.
+    let values = link.values.iter().filter_map(|it| match &it.name {
+        Some(name) => Some(format!("{name} = {}", it.text)),
+        None => Some(it.text.clone()).filter(|text| !text.starts_with("0x")),
     });
     Some(values.collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty())
 }
@@ -55,26 +59,34 @@ fn words_for(input: Input) -> String {
 fn input_of(chain: &Chain, link: Option<usize>) -> Option<Input> {
     let mut ends =
         chain.ends.iter().filter(|it| if link.is_some() { it.link == link } else { it.is_direct });
-    ends.find_map(|end| if let Origin::Input(input) = end.origin { Some(input) } else { None })
+    ends.find_map(|end| match end.origin {
+        Origin::Input(input) if !is_plumbing(end.origin) => Some(input),
+        _ => None,
+    })
+}
+
+/// What the libraries need of the kernel to have threads, memory and hash tables at all.
+fn is_plumbing(origin: Origin) -> bool {
+    let calls = [libc::SYS_mmap, libc::SYS_brk, libc::SYS_clone, libc::SYS_getrandom];
+    matches!(origin, Origin::Input(Input::Syscall(number)) if calls.contains(&number.into()))
 }
 
 pub fn summary(chain: &Chain) -> String {
-    let input = input_of(chain, None).map(|it| format!(" Part of it came from {}.", words_for(it)));
+    let input = input_of(chain, None).map(|it| format!(" Some of that came from {}.", words_for(it)));
     format!(
-        "The failure follows from the values and decisions on the lines below, so the fault is \
-         probably on one of them.{}",
+        "The fault is probably on one of the lines below, which made the values and decisions that \
+         led to the failure.{}",
         input.unwrap_or_default()
     )
 }
 
-pub fn without_cause(chain: &Chain, symptom: &Symptom) -> String {
+pub fn without_cause(chain: &Chain, has_lines: bool) -> String {
     let input = input_of(chain, None).map(|it| format!(" It depends on {}.", words_for(it)));
-    match symptom.claim.line {
-        Some(_) => format!(
-            "No cause was found beyond the line that failed: no other line of yours feeds it.{}",
+    match has_lines { true => format!(
+            "No cause was found: none of your other lines could be shown to have led to the failure.{}",
             input.unwrap_or_default()
         ),
-        None => "No cause was found. The failure is in code that has no debug information, or is \
+        false => "No cause was found. The failure is in code that has no debug information, or is \
                  not yours; if you can, build it with -g and record again."
             .into(),
     }
@@ -167,42 +179,43 @@ impl Inquiry<'_, '_> {
         }
     }
 
-    /// Adds a section with the nearest `limit` lines of `leads` that have not been named yet.
-    pub(super) fn add_leads(
-        &self,
-        explanation: &mut Explanation,
-        title: &str,
-        leads: &[Lead],
-        limit: usize,
-    ) {
-        let links =
-            leads.iter().flat_map(|lead| (0..lead.chain.links.len()).map(move |it| (lead, it)));
+    /// Its distance from the symptom, and more if lines of its kind are seldom at fault.
+    fn unlikeliness(&self, chain: &Chain, index: usize) -> u32 {
+        const OF_KIND: u32 = 12;
+        let link = &chain.links[index];
+        let mut ends = chain.ends.iter().filter(|it| it.link == Some(index));
+        let only_locates = link.role == Role::Address
+            && ends.any(|it| is_plumbing(it.origin) || it.origin == Origin::Allocation);
+        // The compiler writes constructors, and files them under the head of their class.
+        let text = link.line.as_ref().map(|it| self.source_text(it, 0)).unwrap_or_default();
+        let is_generated = ["class ", "struct "].iter().any(|it| text.starts_with(it)) && text.ends_with('{') && !text.contains('(');
+        let is_empty = link.values.iter().any(|it| EMPTY.iter().any(|words| it.text.contains(words)));
+        let is_declared_empty = is_empty && !text.contains('(');
+        link.distance + OF_KIND * (2 * u32::from(only_locates) + u32::from(is_generated || is_declared_empty))
+    }
+
+    /// Adds a section with the likeliest `limit` lines of `leads` that have not been named yet.
+    pub(super) fn add_leads(&self, explanation: &mut Explanation, title: &str, leads: &[Lead], limit: usize) {
+        let links = leads.iter().flat_map(|lead| (0..lead.chain.links.len()).map(move |it| (lead, it)));
         let mut links: Vec<_> = links.collect();
-        links.sort_by_key(|(lead, index)| lead.chain.links[*index].distance);
-        let mut lines: Vec<_> = explanation.claims().map(|it| it.line.clone()).collect();
-        let first = lines.len();
-        links.retain(|(lead, index)| {
-            let line = &lead.chain.links[*index].line;
-            let is_new = line.as_ref().is_some_and(is_own)
-                && !lines.contains(line)
-                && lines.len() < first + limit;
-            lines.extend(is_new.then(|| line.clone()));
-            is_new
-        });
-        let claim = |&(Lead { chain, to }, index): &(&Lead, usize)| {
-            let link = &chain.links[index];
-            let way = std::iter::successors(link.feeds, |it| chain.links[*it].feeds)
-                .take(chain.links.len());
-            let mut way =
-                way.map(|it| &chain.links[it].line).filter(|it| it.is_some() && **it != link.line);
-            let fed = way.find_map(|line| lines.iter().position(|it| it == line));
-            let fed = fed.or_else(|| explanation.claims().position(|it| it.moment == *to));
-            let text = words_for_link(link, &format!("#{}", fed.unwrap_or(0) + 1));
-            let input = input_of(chain, Some(index))
-                .map(|it| format!(", with input from {}", words_for(it)));
-            self.claim_of(link, text + &input.unwrap_or_default())
-        };
-        let section = Section::new(title, links.iter().map(claim).collect());
-        explanation.sections.push(section);
+        links.sort_by_cached_key(|(lead, index)| self.unlikeliness(&lead.chain, *index));
+        let mut claims: Vec<Claim> = Vec::new();
+        for (Lead { chain, to }, index) in links {
+            let (link, named) = (&chain.links[index], || explanation.claims().chain(&claims));
+            if claims.len() == limit || !link.line.as_ref().is_some_and(is_own) || named().any(|it| it.line == link.line) {
+                continue;
+            }
+            // It is said to serve the next line towards the root that the reader has seen.
+            let root = named().enumerate().filter(|(_, it)| it.moment == *to).last();
+            let way = std::iter::successors(link.feeds, |it| chain.links[*it].feeds);
+            let way = way.take(chain.links.len()).map(|it| &chain.links[it].line);
+            let mut way = way.filter(|line| line.is_some() && root.is_none_or(|(_, it)| it.line != **line));
+            let fed = way.find_map(|line| named().position(|it| it.line == *line));
+            let fed = fed.or(root.map(|it| it.0)).unwrap_or(0);
+            let text = words_for_link(link, &format!("#{}", fed + 1));
+            let input = input_of(chain, Some(index)).map(|it| format!(", with input from {}", words_for(it)));
+            claims.push(self.claim_of(link, text + &input.unwrap_or_default()));
+        }
+        explanation.sections.push(Section::new(title, claims));
     }
 }

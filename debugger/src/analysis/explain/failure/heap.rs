@@ -18,6 +18,18 @@ const MAX_SUSPECTS: usize = 3;
 /// Parts of the names of functions that move a container's contents to a larger block.
 const GROWERS: [&str; 6] = ["realloc", "grow", "reserve", "rehash", "resize", "_M_mutate"];
 
+fn claim_of_free(site: &Site, again: &str) -> Claim {
+    let why = if site.is_within(&GROWERS) { ", to move its contents to another" } else { "" };
+    site.claim(format!("frees it{again}{why}"))
+}
+
+/// A destructor has to free what it owns, so the fault is where it was called.
+fn caller_of_destructor(site: &Site) -> Option<Claim> {
+    let is_destructor = |name: &str| name.contains('~') || name.ends_with("::drop");
+    let count = site.frames.iter().take_while(|it| it.name.as_deref().is_some_and(is_destructor)).count();
+    site.callers().into_iter().nth(count.checked_sub(1)?)
+}
+
 impl Inquiry<'_, '_> {
     pub(super) fn misuse_of_heap(
         &mut self,
@@ -92,19 +104,21 @@ impl Inquiry<'_, '_> {
     }
 
     fn double_free(&mut self, release: Release) -> Result<Diagnosis, Error> {
-        let (mut claims, mut leads) = (Vec::new(), Vec::new());
+        let (mut claims, mut leads, mut callers) = (Vec::new(), Vec::new(), Vec::new());
         claims.extend(release.block.map(|it| self.allocation(it)).transpose()?);
         if let Some(first) = release.block.and_then(|it| it.freed) {
             let first = self.site_at(first)?;
-            claims.push(first.claim("frees it"));
+            claims.push(claim_of_free(&first, ""));
+callers.extend(caller_of_destructor(&first));
             leads.push(self.way_to(&first)?);
         }
         let again = self.site_at(release.moment)?;
-        claims.push(again.claim("frees it again"));
+        claims.push(claim_of_free(&again, " again"));
+callers.extend(caller_of_destructor(&again));
         leads.push(self.lead(release.moment, &Question::Register(Gpr::Rdi), again.moment)?);
         leads.push(self.way_to(&again)?);
         let summary = "A double free: one block of memory was freed twice.";
-        Ok(Diagnosis { leads, ..Diagnosis::new(Cause::DoubleFree, summary, claims) })
+        Ok(Diagnosis { leads, callers, ..Diagnosis::new(Cause::DoubleFree, summary, claims) })
     }
 
     fn invalid_free(&mut self, release: Release) -> Result<Diagnosis, Error> {
@@ -156,18 +170,14 @@ impl Inquiry<'_, '_> {
         };
         let free = self.site_at(freed)?;
         leads.insert(0, self.way_to(&free)?);
-        let how = if free.is_within(&GROWERS) {
-            "frees it, as it moves the contents to another"
-        } else {
-            "frees it"
-        };
+        let callers = Vec::from_iter(caller_of_destructor(&free));
         let (verb, past) = if writes { ("writes to", "wrote to") } else { ("uses", "used") };
         let summary = format!(
             "A use after free: {} {past} a block of memory that had been freed.",
             site.actor
         );
-        let claims = vec![allocation, free.claim(how), site.claim(format!("{verb} it afterwards"))];
-        Ok(Diagnosis { leads, ..Diagnosis::new(Cause::UseAfterFree, summary, claims) })
+        let claims = vec![allocation, claim_of_free(&free, ""), site.claim(format!("{verb} it afterwards"))];
+        Ok(Diagnosis { leads, callers, ..Diagnosis::new(Cause::UseAfterFree, summary, claims) })
     }
 
     /// A write in a live block has run out of the one below, if its line overwrote the size between.

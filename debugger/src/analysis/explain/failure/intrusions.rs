@@ -41,7 +41,7 @@ struct Watched {
     /// Each actor's last access, and the latest write by another since.
     latest: Vec<(Touch, Option<Touch>)>,
     last_write: Option<Touch>,
-    /// Two threads have touched it, and one of them wrote while both existed.
+    /// Two threads have touched it, one of them to write, and not only before starting the other.
     is_contested: bool,
 }
 
@@ -49,8 +49,8 @@ pub struct Intrusions {
     watched: Vec<Watched>,
     /// The threads that are in a signal handler, once for each.
     handlers: Vec<TaskId>,
-    /// How many touches had come before the creation of each thread that is still there.
-    births: HashMap<TaskId, u64>,
+    /// Of each thread that is still there: its creator, and how many touches had come before.
+    births: HashMap<TaskId, (TaskId, u64)>,
     count: u64,
     /// The latest for each range and three instructions.
     found: HashMap<(usize, [u64; 3]), Intrusion>,
@@ -84,24 +84,27 @@ impl Intrusions {
         let is_in_handler = self.handlers.contains(&moment.task);
         let touch = Touch { moment, reads, writes, is_in_handler, number: self.count };
         self.count += 1;
+        // A thread is meant to come after all that its creator had done before.
+        let may_be_concurrent = |earlier: &Touch| {
+            let birth = self.births.get(&moment.task);
+            birth.is_none_or(|&(creator, number)| creator != earlier.moment.task || number <= earlier.number)
+        };
         for index in members(touched) {
             let watched = &mut self.watched[index];
             if !watched.is_contested {
                 let earlier = watched.latest.iter().map(|it| &it.0).filter(|_| writes);
                 let mut rivals =
                     earlier.chain(&watched.last_write).filter(|it| it.moment.task != moment.task);
-                watched.is_contested = rivals.any(|it| {
-                    self.births.get(&moment.task).is_none_or(|birth| *birth <= it.number)
-                });
+                watched.is_contested = rivals.any(may_be_concurrent);
             }
             watched.last_write = if writes { Some(touch) } else { watched.last_write };
             let mut is_known = false;
             for (last, intruder) in &mut watched.latest {
                 if last.actor() != touch.actor() {
-                    // A thread that was started after a read is meant to come after it.
+                    
                     let is_rival = writes
                         && !last.writes
-                        && self.births.get(&moment.task).is_none_or(|birth| *birth <= last.number);
+                        && may_be_concurrent(last);
                     *intruder = if is_rival { Some(touch) } else { *intruder };
                     continue;
                 }
@@ -137,7 +140,7 @@ impl Intrusions {
                     self.handlers.swap_remove(index);
                 }
             }
-            EventKind::Spawn { task, .. } => _ = self.births.insert(task, self.count),
+            EventKind::Spawn { task, .. } => _ = self.births.insert(task, (at.task, self.count)),
             // So that threads that come and go take no room.
             EventKind::Exit { .. } => {
                 self.births.remove(&at.task);

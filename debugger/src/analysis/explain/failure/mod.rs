@@ -2,6 +2,7 @@
 
 mod assignments;
 mod calls;
+mod before;
 mod census;
 mod chain;
 mod dangling;
@@ -28,6 +29,8 @@ const LEADS: &str = "The lines that led there, nearest first";
 /// Of the lines that follow a diagnosis.
 const MAX_LEADS: usize = 6;
 const MAX_CALLERS: usize = 2;
+/// An explanation with fewer has room for what merely came before.
+const FEW_LINES: usize = 4;
 
 /// A cause that is more special than a wrong value.
 struct Diagnosis {
@@ -82,8 +85,9 @@ impl<'a> Inquiry<'_, 'a> {
         let own = [Lead { chain, to: symptom.claim.moment }];
         let others =
             if diagnosis.is_none() { self.other_threads(&symptom)? } else { Others::default() };
-        let ahead = self.writers_to_come(&symptom, &own[0].chain, &others)?;
-        explanation.add_new("Another thread may have been too late", ahead, 1);
+        if diagnosis.is_none() {
+ explanation.sections.extend(self.missed_updates(&symptom, &own[0].chain, &others.sites)?);
+ }
         match diagnosis {
             Some(Diagnosis { cause, summary, sections, leads, callers }) => {
                 (explanation.cause, explanation.summary) = (Some(cause), summary);
@@ -97,17 +101,25 @@ impl<'a> Inquiry<'_, 'a> {
                 explanation.summary = chain::summary(&own[0].chain);
                 self.add_leads(&mut explanation, LEADS, &own, chain::MAX_LINKS);
             }
-            None => explanation.summary = chain::without_cause(&own[0].chain, &symptom),
+            None => {}
         }
         explanation.sections.extend(aside);
         if matches!(explanation.cause, None | Some(Cause::WrongValue)) {
-            explanation.add_new(
-                "Where the other threads stood",
+            let endings = self.endings_behind(&own[0].chain)?;
+ explanation.add_new("A thread that had ended before", endings, MAX_CALLERS);
+ if explanation.claims().filter(|it| it.line.is_some()).count() < FEW_LINES {
+   let lines = self.last_lines(&symptom)?;
+   explanation.add_new("The last of your lines that it ran", lines, FEW_LINES);
+ }
+ explanation.add_new("Where the other threads stood",
                 others.claims,
                 unwritten::MAX_OTHERS,
             );
-            explanation.add_new("The calls that led there", symptom.site.callers(), MAX_CALLERS);
-        }
+            explanation.add_new("The calls that led there", symptom.site.callers(), MAX_CALLERS); }
+ if explanation.cause.is_none() {
+ let has_lines = explanation.claims().any(|it| it.line.is_some());
+ explanation.summary = chain::without_cause(&own[0].chain, has_lines);
+ }
         Ok(explanation)
     }
 
@@ -190,7 +202,7 @@ impl<'a> Inquiry<'_, 'a> {
     ) -> Result<Explanation, Error> {
         let mut inner = self.explain_process(child)?;
         inner.summary =
-            format!("It failed because its child, process {}, had. {}", child.pid, inner.summary);
+            format!("Its child, process {}, failed first. {}", child.pid, inner.summary);
         // The claims refer to one another by number, so the child's stay in front.
         let own = explanation
             .sections

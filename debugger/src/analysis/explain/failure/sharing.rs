@@ -44,20 +44,36 @@ impl Suspect {
     }
 }
 
-/// How far from the symptom it is, if the failure depends on it.
-fn distance(chain: &Chain, intrusion: &Intrusion) -> Option<u32> {
-    let hop_of = |touch: Touch| {
-        let hops = chain.hops.iter().filter(|it| it.range.overlaps(intrusion.range));
-        let hops = hops.filter(|it| it.read.moment.position.pc == touch.moment.position.pc);
-        hops.map(|it| (it.read.moment != touch.moment, it.distance)).min()
+/// How the failure depends on an intrusion. The first is the surest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Bearing {
+    /// On what was read before it, and also on any read after it.
+    Both,
+    /// Only on what it wrote.
+    Outcome,
+}
+
+/// Also returns how far from the symptom it is.
+fn bearing(chain: &Chain, intrusion: &Intrusion) -> Option<(Bearing, u32)> {
+    let read_of = |touch: Touch| {
+        let hops = chain.hops.iter().map(|it| (it.range, it.read, it.distance));
+        let ends = chain.ends.iter().filter_map(|it| Some((it.read?.0, it.read?.1, it.distance)));
+        let reads = hops.chain(ends).filter(|(range, read, _)| {
+            range.overlaps(intrusion.range) && read.moment.position.pc == touch.moment.position.pc
+        });
+        reads.map(|(_, read, distance)| (read.moment != touch.moment, distance)).min()
     };
-    let (is_other_round, of_check) = hop_of(intrusion.check)?;
-    if !intrusion.usage.reads {
-        return Some(of_check);
+    let is_outcome = |hop: &&Hop| {
+        hop.is_direct && hop.distance <= MAX_DISTANCE
+            && hop.read.moment == intrusion.usage.moment
+            && hop.write.is_some_and(|it| it.moment == intrusion.write.moment)
+    };
+    match (read_of(intrusion.check), read_of(intrusion.usage)) {
+        (Some((_, distance)), _) if !intrusion.usage.reads => Some((Bearing::Both, distance)),
+        // To read a variable again is usual, so this very time must have led to the failure.
+        (Some((false, check)), Some((false, usage))) => Some((Bearing::Both, check.midpoint(usage))),
+        _ => chain.hops.iter().find(is_outcome).map(|it| (Bearing::Outcome, it.distance)),
     }
-    // To read a variable again is usual, so this very time must have led to the failure.
-    let (is_other_use, of_usage) = hop_of(intrusion.usage)?;
-    (!is_other_round && !is_other_use).then_some(of_usage.midpoint(of_check))
 }
 
 fn is_same_code(one: &Site, other: &Site) -> bool {
@@ -123,20 +139,20 @@ impl Inquiry<'_, '_> {
         chain: &Chain,
         intrusions: &Intrusions,
     ) -> Result<Option<(Range, Diagnosis)>, Error> {
-        let found = intrusions.found().filter_map(|it| Some((distance(chain, it)?, it)));
+        let found = intrusions.found().filter_map(|it| Some((bearing(chain, it)?, it)));
         let mut found: Vec<_> = found.collect();
         found.sort_by_key(|(distance, it)| {
             (*distance, Reverse(it.usage.number), it.range.start, it.range.length)
         });
-        for (_, intrusion) in found.into_iter().take(MAX_VISITS) {
-            if let Some(diagnosis) = self.describe_intrusion(intrusion)? {
+        for ((bearing, _), intrusion) in found.into_iter().take(MAX_VISITS) {
+            if let Some(diagnosis) = self.describe_intrusion(intrusion, bearing)? {
                 return Ok(Some((intrusion.range, diagnosis)));
             }
         }
         Ok(None)
     }
 
-    fn describe_intrusion(&mut self, intrusion: &Intrusion) -> Result<Option<Diagnosis>, Error> {
+    fn describe_intrusion(&mut self, intrusion: &Intrusion, bearing: Bearing) -> Result<Option<Diagnosis>, Error> {
         let Intrusion { range, check, write, usage } = *intrusion;
         self.go_to(usage.moment)?;
         let (later, name) =
@@ -145,7 +161,7 @@ impl Inquiry<'_, '_> {
         let is_back = self.session.read(range.start, range.length as usize) == later;
         let name = name.or(self.name_of(range.start)?).unwrap_or("a variable".into());
         let act = |name: &str| match (usage.reads, usage.writes) {
-            (false, _) => format!("overwrites {name}, not having seen that"),
+            (false, _) => format!("overwrites {name} blindly"),
             (true, true) => format!("goes on to change {name}"),
             (true, false) => format!("goes on to use {name}"),
         };
@@ -158,9 +174,11 @@ impl Inquiry<'_, '_> {
             self.instruction_at(usage.moment.position.pc).mnemonic() == iced_x86::Mnemonic::Cmpxchg;
         let is_polling = usage.reads && !(is_swap && is_back) && is_same_code(&checker, &user);
         let is_foreign = |site: &&Site| site.line().is_none() || site.is_within(&MACHINERY);
-        if is_polling
-            || (is_back && usage.reads && !(is_swap && usage.writes))
-            || [&checker, &writer, &user].iter().any(is_foreign)
+        let is_harmless = match bearing {
+            Bearing::Both => is_back && usage.reads && !(is_swap && usage.writes),
+            Bearing::Outcome => !checker.frames.first().zip(user.frames.first()).is_some_and(|(one, other)| one.is_same_call(other)),
+        };
+        if is_polling || is_harmless || [&checker, &writer, &user].iter().any(is_foreign)
         {
             return Ok(None);
         }
@@ -169,6 +187,7 @@ impl Inquiry<'_, '_> {
         }
         let (victim, intruder) = (&checker.actor, &written.actor);
         let summary = match (usage.reads, is_back) {
+ _ if bearing == Bearing::Outcome => format!("{} changed {name} after {victim} had looked at it, and {victim} then failed on the new value.", capitalised(intruder)),
             (false, _) => format!(
                 "A lost update: {intruder} changed {name} after {victim} had read it, and {victim} then wrote over that change."
             ),
@@ -223,7 +242,7 @@ impl Inquiry<'_, '_> {
         }
         let name =
             first.race.variable.as_ref().map_or("the same memory".into(), |it| format!("`{it}`"));
-        let [one, other] = tasks.map(|it| self.actor(it));
+        let [one, other] = [tasks[0].min(tasks[1]), tasks[0].max(tasks[1])].map(|it| self.actor(it));
         let summary = format!(
             "A data race: {one} and {other} use {name} with nothing to put them in order, and the failure depends on its value."
         );

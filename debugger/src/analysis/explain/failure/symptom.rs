@@ -33,7 +33,7 @@ fn words_for_signal(signal: i32, address: Option<u64>) -> String {
     match (signal, address) {
         (libc::SIGSEGV, Some(..NULL_PAGE)) => format!("uses a null pointer, and gets {name}"),
         (libc::SIGSEGV | libc::SIGBUS, _) => format!("uses a bad address, and gets {name}"),
-        (libc::SIGFPE, _) => format!("makes an impossible division, and gets {name}"),
+        (libc::SIGFPE, _) => format!("divides by zero, or overflows a division, and gets {name}"),
         (libc::SIGABRT, _) => "aborts".into(),
         _ => format!("gets {name}"),
     }
@@ -55,7 +55,7 @@ impl Inquiry<'_, '_> {
         let Some(link) = chain.links.iter().find(|it| it.role == Role::Symptom) else { return };
         if let why::Symptom::BadJump { target } = chain.symptom {
             let claim = self.claim_of(link, "jumps to a bad address, and crashes");
-            symptom.claim = claim.with_values(Some(format!("{target:#x}")));
+            symptom.claim = claim.with_values(Some(format!("address {target:#x}")));
         }
         if let Some(values) = values_of(link).filter(|_| link.line == symptom.claim.line) {
             let message = symptom.claim.values.take();
@@ -102,7 +102,7 @@ impl Inquiry<'_, '_> {
             FailureKind::Signal(signal) => {
                 let said = self.last_error_line().filter(|_| signal == libc::SIGABRT);
                 message = said.map(|it| String::from_utf8_lossy(&it).into());
-                message = message.or(address.map(|it| format!("{it:#x}")));
+                message = message.or(address.map(|it| format!("address {it:#x}")));
                 words_for_signal(signal, address)
             }
             FailureKind::Timeout => "times out".into(),
@@ -120,7 +120,8 @@ impl Inquiry<'_, '_> {
         if failure.line.as_ref().is_some_and(is_own) {
             (claim.line, claim.function) = (failure.line.clone(), failure.function.clone());
         }
-        Ok(Symptom { claim, site, mark, place, kind: Some(failure.kind), address, output: None })
+        if claim.line.is_none() && failure.kind == FailureKind::ReturnedError { claim.function = None; }
+ Ok(Symptom { claim, site, mark, place, kind: Some(failure.kind), address, output: None })
     }
 
     fn symptom_of_exit(&mut self) -> Result<Symptom, Error> {

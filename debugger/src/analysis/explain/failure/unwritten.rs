@@ -1,13 +1,15 @@
 //! A value that nobody had written yet, and the threads that might have been about to.
 
 use super::Diagnosis;
+use super::assignments::MISSED;
 use super::census::Census;
 use super::symptom::Symptom;
 use crate::Error;
+use crate::analysis::allocator::{Allocator, Block};
 use crate::analysis::explain::sites::Site;
 use crate::analysis::explain::{Cause, Claim, Inquiry, Section};
 use crate::analysis::why::{Chain, End, Origin, Unwritten};
-use crate::timeline::{Direction, Moment};
+use crate::timeline::{Direction, Moment, WatchKind};
 use retake_trace_format::{Range, TaskId};
 
 pub const MAX_OTHERS: usize = 6;
@@ -20,7 +22,7 @@ const MAX_DISTANCE: u32 = 35;
 #[derive(Default)]
 pub struct Others {
     pub claims: Vec<Claim>,
-    sites: Vec<Site>,
+    pub sites: Vec<Site>,
 }
 
 /// A counter starts at zero too. Zeros are at fault only if they came to the symptom as they were.
@@ -98,23 +100,23 @@ impl Inquiry<'_, '_> {
         Ok(Others { claims: [claims, callers].concat(), sites })
     }
 
-    /// The lines on which others were about to replace the value that the symptom read.
-    pub(super) fn writers_to_come(
-        &mut self,
-        symptom: &Symptom,
-        chain: &Chain,
-        others: &Others,
-    ) -> Result<Vec<Claim>, Error> {
-        const ASKED: usize = 2;
-        let hops = chain.hops.iter().filter(|it| it.is_direct && self.is_here(it.read.moment));
-        let mut claims = Vec::new();
-        for hop in hops.take(if others.sites.is_empty() { 0 } else { ASKED }).collect::<Vec<_>>() {
-            self.go_to(hop.read.moment)?;
-            if let Some(name) = self.name_of(hop.range.start)? {
-                claims.extend(self.assignments_ahead(symptom, &name, &others.sites)?);
+    /// The first line to have written to another part of `block`, which is usually its constructor.
+    fn initialiser(&mut self, block: Block, read: Moment) -> Result<Option<Claim>, Error> {
+        const WATCHED: u64 = 256;
+        const MAX_WRITES: usize = 32;
+        let allocator = Allocator::new(&self.session.programs_of_all_time()?);
+        self.go_to(read)?;
+        let end = self.place();
+        self.go_to(block.allocated)?;
+        for _ in 0..MAX_WRITES {
+            let range = Range::new(block.range.start, block.range.length.min(WATCHED));
+            let Some(write) = self.go_on_to_hit(range, WatchKind::Write)?.filter(|it| *it < end) else { break };
+            if !self.is_in_allocator(write.moment.task, &allocator)? {
+                let site = self.site_at(write.moment)?;
+                return Ok(site.line().map(|_| site.claim("begins to fill the block in")));
             }
         }
-        Ok(claims)
+        Ok(None)
     }
 
     /// A thread's next moment can lie past the end, so this has one that it has passed.
@@ -175,6 +177,7 @@ impl Inquiry<'_, '_> {
 
         let is_local = end.origin == Origin::Unwritten(Unwritten::Stack);
         let late = if is_local { None } else { self.late_write(read.moment, range)? };
+let late = late.filter(|(it, _)| it.task() != reader.task() || it.line() != reader.line());
         if let Some((writer, writing)) = late.clone().filter(|(it, _)| it.task() != reader.task()) {
             diagnosis.summary += &format!(" The write by {} came too late.", writer.actor);
             diagnosis.sections =
@@ -187,9 +190,11 @@ impl Inquiry<'_, '_> {
             self.claim_of(it, format!("declares {name} with no value")).with_values(None)
         });
         let sighting = census.and_then(|it| it.sightings.iter().find(|it| it.read == read.moment));
-        let allocation =
-            sighting.and_then(|it| it.holder).map(|it| self.allocation(it)).transpose()?;
-        let claims = [declaration, allocation, Some(reading), late.as_ref().map(|it| it.1.clone())];
+        let block = sighting.and_then(|it| it.holder);
+ let allocation = block.map(|it| self.allocation(it)).transpose()?;
+ let garbage = block.filter(|_| end.origin == Origin::Unwritten(Unwritten::Heap));
+ let start = garbage.map(|it| self.initialiser(it, read.moment)).transpose()?.flatten();
+        let claims = [declaration, allocation, start, Some(reading), late.as_ref().map(|it| it.1.clone())];
         diagnosis.sections[0].claims = claims.into_iter().flatten().collect();
         if late.is_some() {
             return Ok(Some(diagnosis));
@@ -197,8 +202,8 @@ impl Inquiry<'_, '_> {
         let others = self.other_threads(symptom)?;
         let mut ahead = self.assignments_ahead(symptom, &name, &others.sites)?;
         if ahead.is_empty() {
-            let skipped = self.assignment_skipped(read.moment, &name, &reader)?;
-            diagnosis.sections.push(Section::new("An assignment that was skipped", skipped));
+            let skipped = self.assignment_missed(None, read.moment, &name)?;
+            diagnosis.sections.push(Section::new(MISSED, skipped));
         }
         if !others.claims.is_empty() {
             ahead.truncate(1);

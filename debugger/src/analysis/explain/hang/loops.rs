@@ -253,9 +253,7 @@ impl<'a> Inquiry<'_, 'a> {
         let outermost = site.frames.iter().rfind(takes_part).map(|it| &it.scopes);
         let mut lines: Vec<&Passage> = Vec::new();
         for passage in passages.iter().rev() {
-            let text = self.source_text(&passage.line, 0);
-            let is_brace = !text.is_empty() && !text.contains(char::is_alphanumeric);
-            if !is_brace && lines.iter().all(|it| it.line != passage.line) {
+            if !self.is_brace(&passage.line) && lines.iter().all(|it| it.line != passage.line) {
                 lines.push(passage);
             }
         }

@@ -5,7 +5,6 @@ use super::{Scene, Wait};
 use crate::Error;
 use crate::analysis::explain::sites::{Site, listed};
 use crate::analysis::explain::{Claim, Inquiry};
-use crate::source::FailureKind;
 use crate::waits::{Occupation, name_of_call};
 use retake_trace_format::TaskId;
 use retake_trace_format::index::Birth;
@@ -17,7 +16,6 @@ const MAX_THREADS: usize = 32;
 const COMPARED_FRAMES: usize = 24;
 /// A call with a time limit is part of a loop once this many have come to nothing.
 const LEAST_ROUNDS: u64 = 3;
-const LAST_STRETCHES: usize = 20_000;
 const EXECUTORS: [&str; 10] = [
     "tokio::runtime",
     "async_io::",
@@ -177,40 +175,13 @@ impl<'a> Inquiry<'_, 'a> {
         Wait { on, ..Wait::new(site, format!("waits for {} to end", listed(&actors))) }
     }
 
-    /// How a thread that has ended came to do so: its panic, or its last lines.
-    pub(super) fn last_words(
-        &mut self,
-        scene: &Scene<'_, 'a>,
-        task: TaskId,
-    ) -> Result<Vec<Claim>, Error> {
-        let Some(exit) = scene.waits.exit_of(task) else { return Ok(Vec::new()) };
-        self.go_to(exit)?;
-        let is_rust = !self.session.program()?.symbols_named("rust_eh_personality").is_empty();
-        let failures = if is_rust { self.session.failures_of(scene.process)? } else { Vec::new() };
-        if let Some(panic) =
-            failures.iter().rfind(|it| (it.task, it.kind) == (task, FailureKind::Panic))
-        {
-            let claim = self.site_at(panic.mark.moment)?.claim("panics, and so ends");
-            return Ok(vec![claim.with_values(Some(panic.message.clone()))]);
-        }
-        let trail = self.trail_behind(task, LAST_STRETCHES)?;
-        let mut passages = self.passages(&trail)?;
-        // Destructors run after the line that leaves, so only the outermost function counts.
-        let last = passages.last().map(|it| it.scopes.clone());
-        passages.retain(|it| Some(&it.scopes) == last.as_ref());
-        let Some((exit, before)) = self.way_out(&passages) else { return Ok(Vec::new()) };
-        let before = before.map(|it| self.claim_at(&it, "ran this just before"));
-        Ok([self.claim_at(&exit, "ends")].into_iter().chain(before).collect())
-    }
-
-    /// The same of those that ended last, for a wait that any of them could have answered.
+    /// The last words of those that ended last, for a wait that any of them could have answered.
     pub(super) fn last_to_leave(&mut self, scene: &Scene<'_, 'a>) -> Result<Vec<Claim>, Error> {
         const ASKED: usize = 6;
         let ended =
-            scene.process.tasks.iter().rev().filter(|it| scene.waits.exit_of(**it).is_some());
+            scene.process.tasks.iter().rev().filter_map(|it| scene.waits.exit_of(*it));
         let mut all: Vec<Vec<Claim>> = Vec::new();
-        for task in ended.take(ASKED) {
-            all.push(self.last_words(scene, *task)?);
+        for exit in ended.take(ASKED) { all.push(self.last_words(scene.process, exit)?);
         }
         // The odd one out of a pool is the likeliest to have gone wrong.
         let line = |claims: &[Claim]| claims.first().and_then(|it| it.line.clone());
