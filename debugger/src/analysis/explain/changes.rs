@@ -69,7 +69,11 @@ impl Inquiry<'_, '_> {
     }
 
     /// The same for any hit, whose place it returns.
-    pub(super) fn go_on_to_hit(&mut self, range: Range, kind: WatchKind) -> Result<Option<Place>, Error> {
+    pub(super) fn go_on_to_hit(
+        &mut self,
+        range: Range,
+        kind: WatchKind,
+    ) -> Result<Option<Place>, Error> {
         self.session.debugger.timeline.set_traps(watching([(0, range)].into_iter(), kind));
         let stop = self.session.debugger.go(Motion::Continue, Direction::Forward)?;
         self.session.arrive(&stop);

@@ -3,14 +3,14 @@
 use super::sites::is_own;
 use super::{Claim, Inquiry};
 use crate::Error;
+use crate::source::FailureKind;
 use crate::source::stack::line_at_depth;
 use crate::timeline::observation::{Access, Code, Observer, Run};
 use crate::timeline::{Moment, Place};
 use iced_x86::Instruction;
 use retake_symbols::{Line, Program, Scope};
-use crate::source::FailureKind;
-use retake_trace_format::{Process, TaskId};
 use retake_trace_format::record::Record;
+use retake_trace_format::{Process, TaskId};
 use std::collections::{HashMap, VecDeque};
 use std::ops::ControlFlow;
 use std::rc::Rc;
@@ -96,7 +96,8 @@ fn lines_at(program: &Program, pc: u64) -> Vec<(Line, Rc<[Scope]>)> {
     let own = statements.filter_map(|statement| {
         (1..=statement.scopes.len()).rev().find_map(|depth| {
             let line = line_at_depth(&statement.scopes, Some(&statement.line), depth);
-            Some((line.filter(is_own)?, statement.scopes[..depth].into()))
+            let is_of_user = statement.scopes[depth - 1].declared().is_none_or(|it| is_own(&it));
+            Some((line.filter(|it| is_own(it) && is_of_user)?, statement.scopes[..depth].into()))
         })
     });
     own.collect()
@@ -181,7 +182,8 @@ impl<'a> Inquiry<'_, 'a> {
     /// How a thread that ended at `exit` came to do so: its panic, or its last lines.
     pub(super) fn last_words(
         &mut self,
-        process: &'a Process, exit: Moment,
+        process: &'a Process,
+        exit: Moment,
     ) -> Result<Vec<Claim>, Error> {
         let task = exit.task;
         self.go_to(exit)?;

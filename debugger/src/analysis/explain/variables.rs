@@ -20,6 +20,12 @@ pub fn number(value: u64, range: Range) -> String {
     }
 }
 
+/// In backticks. A place within a function's static variable can come as gcc's `text.0+7`.
+pub fn quoted(name: &str) -> String {
+    let bare = name.split_once('.').filter(|(_, rest)| rest.contains('+'));
+    format!("`{}`", bare.map_or(name, |it| it.0))
+}
+
 impl Inquiry<'_, '_> {
     /// What the current thread's code calls the memory at `address`, in backticks.
     pub(super) fn name_of(&mut self, address: u64) -> Result<Option<String>, Error> {
@@ -28,10 +34,7 @@ impl Inquiry<'_, '_> {
             Some(named) => Some(named.text),
             None => self.session.program()?.symbol_at(address).map(|it| it.name),
         };
-        // gcc calls a function's static variable `count.0`.
-        let is_bare_symbol = |name: &str| name.split_once('.').is_some_and(|(_, rest)| rest.contains('+'));
-        let name = name.map(|it| if is_bare_symbol(&it) { it.split('.').take(1).collect() } else { it });
-        Ok(name.map(|it| format!("`{it}`")))
+        Ok(name.as_deref().map(quoted))
     }
 
     /// Such as ``the mutex `ledger` `` or `the mutex at 0x4040`.
@@ -39,15 +42,11 @@ impl Inquiry<'_, '_> {
         Ok(format!("the {noun} {}", self.name_of(address)?.unwrap_or(format!("at {address:#x}"))))
     }
 
-    /// What the current instruction reads or writes there. A part of the variable that `name`
-    /// stands for, such as a container's pointer, has none that would mean anything.
-    pub(super) fn value_of(
-        &mut self,
-        name: Option<&str>,
-        range: Range,
-        writes: bool,
-    ) -> Result<Option<String>, Error> {
+    /// What the current instruction reads or writes there. A part of a variable that has
+    /// no name of its own, such as a container's pointer, has no value that would mean anything.
+    pub(super) fn value_of(&mut self, range: Range, writes: bool) -> Result<Option<String>, Error> {
         let (task, style) = (self.session.task(), Style { is_nested: true, ..Style::default() });
+        let name = self.name_of(range.start)?;
         let own = self.glance_at(task)?.frames.into_iter().next();
         let variable = name.zip(own.as_ref()).and_then(|(name, frame)| {
             let shown = self.session.show(frame, name.trim_matches('`'), style, Effort::None);
@@ -68,7 +67,8 @@ impl Inquiry<'_, '_> {
             Some((variable, frame)) => self.session.inspect(&frame, Effort::None, |context| {
                 Ok(variable.at_same_place().map(|it| context.render(&it, style)))
             })?,
-            None => Some(number(self.number_in(range), range)).filter(|it| range.length <= 8 && !it.starts_with("0x")),
+            None => Some(number(self.number_in(range), range))
+                .filter(|it| range.length <= 8 && !it.starts_with("0x")),
         })
     }
 }

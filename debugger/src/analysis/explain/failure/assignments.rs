@@ -7,8 +7,8 @@ use crate::Error;
 use crate::analysis::explain::sites::Site;
 use crate::analysis::explain::trail::has_word;
 use crate::analysis::explain::{Claim, Inquiry, Section};
-use crate::analysis::why::{Chain, Origin};
 use crate::analysis::naming::identifiers;
+use crate::analysis::why::{Chain, Origin};
 use crate::source::activation::instruction;
 use crate::source::history::Horizon;
 use crate::timeline::{Breakpoint, Moment};
@@ -39,7 +39,9 @@ fn assigns(text: &str, word: &str) -> bool {
                 .and_then(|it| it.split_once(']'))
                 .map_or(rest, |it| it.1)
                 .trim_start();
-            let sets = ["++", "--", "+=", "-=", "|=", ".store(", ".reset(", ".set("].iter().any(|it| rest.starts_with(it));
+            let sets = ["++", "--", "+=", "-=", "|=", ".store(", ".reset(", ".set("]
+                .iter()
+                .any(|it| rest.starts_with(it));
             !text[..start].ends_with(is_letter)
                 && (sets
                     || (rest.starts_with('=')
@@ -106,7 +108,12 @@ impl Inquiry<'_, '_> {
 
     /// What last happened near an assignment between `since` and `read`: a test above it after
     /// which it did not run, or else that it wrote somewhere else.
-    pub(super) fn assignment_missed(&mut self, since: Option<Moment>, read: Moment, name: &str) -> Result<Vec<Claim>, Error> {
+    pub(super) fn assignment_missed(
+        &mut self,
+        since: Option<Moment>,
+        read: Moment,
+        name: &str,
+    ) -> Result<Vec<Claim>, Error> {
         since.into_iter().try_for_each(|it| self.go_to(it))?;
         let since = since.map(|_| self.place());
         self.go_to(read)?;
@@ -114,20 +121,42 @@ impl Inquiry<'_, '_> {
         let mut stops = Vec::<(Statement, Option<Rc<Statement>>)>::new();
         for assignment in self.assignments_to(name, &[&reader])?.into_iter().map(Rc::new) {
             let function = program.function_at(assignment.address);
-            let Some(function) = function.filter(|_| Some(&assignment.line) != reader.line()) else { continue };
+            let Some(function) = function.filter(|_| Some(&assignment.line) != reader.line())
+            else {
+                continue;
+            };
             let is_test = |it: &&Statement| {
                 let text = self.source_text(&it.line, 0);
-                it.scopes == assignment.scopes && it.line.number < assignment.line.number && ["if", "switch", "match"].iter().any(|word| has_word(&text, word))
+                it.scopes == assignment.scopes
+                    && it.line.number < assignment.line.number
+                    && ["if", "switch", "match"].iter().any(|word| has_word(&text, word))
             };
-            stops.extend(function.statements().iter().filter(is_test).map(|it| (it.clone(), Some(Rc::clone(&assignment)))));
+            stops.extend(
+                function
+                    .statements()
+                    .iter()
+                    .filter(is_test)
+                    .map(|it| (it.clone(), Some(Rc::clone(&assignment)))),
+            );
             stops.push((Statement::clone(&assignment), None));
         }
-        let breakpoint = |((it, _), id): (&(Statement, _), u32)| Breakpoint { id, range: instruction(it.address), task: None, condition: Vec::new() };
+        let breakpoint = |((it, _), id): (&(Statement, _), u32)| Breakpoint {
+            id,
+            range: instruction(it.address),
+            task: None,
+            condition: Vec::new(),
+        };
         if stops.is_empty() {
             return Ok(Vec::new());
         }
-        let hits = self.session.go_back_to(stops.iter().zip(0..).map(breakpoint).collect(), Horizon::NONE)?;
-        let Some((stop, skipped)) = hits.last().map(|id| &stops[*id as usize]).filter(|_| since < Some(self.place())) else { return Ok(Vec::new()) };
+        let hits = self
+            .session
+            .go_back_to(stops.iter().zip(0..).map(breakpoint).collect(), Horizon::NONE)?;
+        let Some((stop, skipped)) =
+            hits.last().map(|id| &stops[*id as usize]).filter(|_| since < Some(self.place()))
+        else {
+            return Ok(Vec::new());
+        };
         let site = self.bare_site(self.session.moment());
         let claim = |statement: &Statement, text: String| Claim {
             line: Some(statement.line.clone()),
@@ -135,31 +164,51 @@ impl Inquiry<'_, '_> {
             ..site.claim(text)
         };
         // The read can be on its way to the assignment.
-        let is_under_way = |it: &Statement| reader.frames.iter().any(|frame| {
-            frame.scopes == it.scopes && frame.line.as_ref().is_some_and(|line| line.number <= it.line.number)
-        });
+        let is_under_way = |it: &Statement| {
+            reader.frames.iter().any(|frame| {
+                frame.scopes == it.scopes
+                    && frame.line.as_ref().is_some_and(|line| line.number <= it.line.number)
+            })
+        };
         Ok(match skipped {
             Some(it) if is_under_way(it) => Vec::new(),
-            Some(it) => vec![claim(stop, "makes this test".into()), claim(it, format!("then does not come to this line, which seems to set {name}"))],
-            None if since.is_none() && name.ends_with("]`") => vec![claim(stop, format!("sets another element here, and never {name}"))],
+            Some(it) => vec![
+                claim(stop, "makes this test".into()),
+                claim(it, format!("then does not come to this line, which seems to set {name}")),
+            ],
+            None if since.is_none() && name.ends_with("]`") => {
+                vec![claim(stop, format!("sets another element here, and never {name}"))]
+            }
             None => Vec::new(),
         })
     }
 
     /// What may have been meant to replace a constant that came straight to the symptom.
-    pub(super) fn missed_updates(&mut self, symptom: &Symptom, chain: &Chain, others: &[Site]) -> Result<Option<Section>, Error> {
+    pub(super) fn missed_updates(
+        &mut self,
+        symptom: &Symptom,
+        chain: &Chain,
+        others: &[Site],
+    ) -> Result<Option<Section>, Error> {
         const ASKED: usize = 4;
         let hops = chain.hops.iter().filter(|it| it.is_direct && self.is_here(it.read.moment));
         for hop in hops.take(ASKED).collect::<Vec<_>>() {
-            let is_constant = |link| chain.ends.iter().any(|it| it.origin == Origin::Constant && it.link == Some(link));
-            let write = hop.write.filter(|it| it.link.is_some_and(is_constant) && self.is_here(it.moment));
+            let is_constant = |link| {
+                chain.ends.iter().any(|it| it.origin == Origin::Constant && it.link == Some(link))
+            };
+            let write =
+                hop.write.filter(|it| it.link.is_some_and(is_constant) && self.is_here(it.moment));
             if hop.write.is_some() && write.is_none() {
                 continue;
             }
             self.go_to(hop.read.moment)?;
             let Some(name) = self.name_of(hop.range.start)? else { continue };
-            if let Some(ahead) = self.assignments_ahead(symptom, &name, others)?.into_iter().next() {
-                return Ok(Some(Section::new("Another thread may have been too late", vec![ahead])));
+            if let Some(ahead) = self.assignments_ahead(symptom, &name, others)?.into_iter().next()
+            {
+                return Ok(Some(Section::new(
+                    "Another thread may have been too late",
+                    vec![ahead],
+                )));
             }
             let Some(write) = write else { continue };
             let missed = self.assignment_missed(Some(write.moment), hop.read.moment, &name)?;

@@ -3,7 +3,6 @@
 use super::symptom::Symptom;
 use crate::Error;
 use crate::analysis::explain::{Claim, Inquiry};
-use crate::analysis::why::Chain;
 use crate::waits::Waits;
 
 /// The library's report of a failure can take many.
@@ -20,15 +19,17 @@ impl Inquiry<'_, '_> {
         Ok(latest.map(|it| self.claim_at(it, "ran this")).collect())
     }
 
-    /// How a thread ended that wrote what the symptom depends on in none of the user's lines. That
-    /// is how a channel is closed, or a promise broken.
-    pub(super) fn endings_behind(&mut self, chain: &Chain) -> Result<Vec<Claim>, Error> {
-        let handed = chain.hops.iter().filter(|it| it.is_direct).find_map(|hop| {
-            hop.write.filter(|it| it.link.is_none() && it.moment.task != hop.read.moment.task)
-        });
-        let Some(write) = handed.filter(|it| self.is_here(it.moment)) else { return Ok(Vec::new()) };
+    /// How the youngest thread ended, if that was before the symptom. That is how a channel comes to be
+    /// closed, or a promise broken.
+    pub(super) fn last_ending(&mut self, symptom: &Symptom) -> Result<Vec<Claim>, Error> {
+        self.go_to_symptom(symptom)?;
         let process = self.session.debugger.process();
-        let exit = Waits::of(self.session.debugger.trace(), process)?.exit_of(write.moment.task);
-        exit.map_or(Ok(Vec::new()), |exit| self.last_words(process, exit))
+        let waits = Waits::of(self.session.debugger.trace(), process)?;
+        let tasks = self.session.debugger.timeline.view().tasks()?.into_iter().map(|it| it.task);
+        let alive: Vec<_> = tasks.collect();
+        let mut gone = process.tasks.iter().rev().filter(|it| !alive.contains(it));
+        let Some(exit) = gone.find_map(|it| waits.exit_of(*it)) else { return Ok(Vec::new()) };
+        self.go_to(exit)?;
+        if self.place() < symptom.place { self.last_words(process, exit) } else { Ok(Vec::new()) }
     }
 }

@@ -67,12 +67,14 @@ fn input_of(chain: &Chain, link: Option<usize>) -> Option<Input> {
 
 /// What the libraries need of the kernel to have threads, memory and hash tables at all.
 fn is_plumbing(origin: Origin) -> bool {
-    let calls = [libc::SYS_mmap, libc::SYS_brk, libc::SYS_clone, libc::SYS_getrandom];
+    let calls =
+        [libc::SYS_mmap, libc::SYS_brk, libc::SYS_clone, libc::SYS_prlimit64, libc::SYS_getrandom];
     matches!(origin, Origin::Input(Input::Syscall(number)) if calls.contains(&number.into()))
 }
 
 pub fn summary(chain: &Chain) -> String {
-    let input = input_of(chain, None).map(|it| format!(" Some of that came from {}.", words_for(it)));
+    let input =
+        input_of(chain, None).map(|it| format!(" Some of that came from {}.", words_for(it)));
     format!(
         "The fault is probably on one of the lines below, which made the values and decisions that \
          led to the failure.{}",
@@ -82,7 +84,8 @@ pub fn summary(chain: &Chain) -> String {
 
 pub fn without_cause(chain: &Chain, has_lines: bool) -> String {
     let input = input_of(chain, None).map(|it| format!(" It depends on {}.", words_for(it)));
-    match has_lines { true => format!(
+    match has_lines {
+        true => format!(
             "No cause was found: none of your other lines could be shown to have led to the failure.{}",
             input.unwrap_or_default()
         ),
@@ -184,36 +187,57 @@ impl Inquiry<'_, '_> {
         const OF_KIND: u32 = 12;
         let link = &chain.links[index];
         let mut ends = chain.ends.iter().filter(|it| it.link == Some(index));
-        let only_locates = link.role == Role::Address
-            && ends.any(|it| is_plumbing(it.origin) || it.origin == Origin::Allocation);
+        let only_locates =
+            link.role == Role::Address && ends.any(|it| it.origin == Origin::Allocation);
         // The compiler writes constructors, and files them under the head of their class.
         let text = link.line.as_ref().map(|it| self.source_text(it, 0)).unwrap_or_default();
-        let is_generated = ["class ", "struct "].iter().any(|it| text.starts_with(it)) && text.ends_with('{') && !text.contains('(');
-        let is_empty = link.values.iter().any(|it| EMPTY.iter().any(|words| it.text.contains(words)));
+        let is_generated = ["class ", "struct "].iter().any(|it| text.starts_with(it))
+            && text.ends_with('{')
+            && !text.contains('(');
+        let is_empty =
+            link.values.iter().any(|it| EMPTY.iter().any(|words| it.text.contains(words)));
         let is_declared_empty = is_empty && !text.contains('(');
-        link.distance + OF_KIND * (2 * u32::from(only_locates) + u32::from(is_generated || is_declared_empty))
+        link.distance
+            + OF_KIND * (2 * u32::from(only_locates) + u32::from(is_generated || is_declared_empty))
     }
 
     /// Adds a section with the likeliest `limit` lines of `leads` that have not been named yet.
-    pub(super) fn add_leads(&self, explanation: &mut Explanation, title: &str, leads: &[Lead], limit: usize) {
-        let links = leads.iter().flat_map(|lead| (0..lead.chain.links.len()).map(move |it| (lead, it)));
+    pub(super) fn add_leads(
+        &self,
+        explanation: &mut Explanation,
+        title: &str,
+        leads: &[Lead],
+        limit: usize,
+    ) {
+        let links =
+            leads.iter().flat_map(|lead| (0..lead.chain.links.len()).map(move |it| (lead, it)));
         let mut links: Vec<_> = links.collect();
+        // The line that starts a thread has a part in all that it does, through its stack.
+        links.retain(|(Lead { chain, .. }, index)| {
+            chain.links[*index].role == Role::Value
+                || !chain.ends.iter().any(|it| it.link == Some(*index) && is_plumbing(it.origin))
+        });
         links.sort_by_cached_key(|(lead, index)| self.unlikeliness(&lead.chain, *index));
         let mut claims: Vec<Claim> = Vec::new();
         for (Lead { chain, to }, index) in links {
             let (link, named) = (&chain.links[index], || explanation.claims().chain(&claims));
-            if claims.len() == limit || !link.line.as_ref().is_some_and(is_own) || named().any(|it| it.line == link.line) {
+            if claims.len() == limit
+                || !link.line.as_ref().is_some_and(is_own)
+                || named().any(|it| it.line == link.line)
+            {
                 continue;
             }
             // It is said to serve the next line towards the root that the reader has seen.
             let root = named().enumerate().filter(|(_, it)| it.moment == *to).last();
             let way = std::iter::successors(link.feeds, |it| chain.links[*it].feeds);
             let way = way.take(chain.links.len()).map(|it| &chain.links[it].line);
-            let mut way = way.filter(|line| line.is_some() && root.is_none_or(|(_, it)| it.line != **line));
+            let mut way =
+                way.filter(|line| line.is_some() && root.is_none_or(|(_, it)| it.line != **line));
             let fed = way.find_map(|line| named().position(|it| it.line == *line));
             let fed = fed.or(root.map(|it| it.0)).unwrap_or(0);
             let text = words_for_link(link, &format!("#{}", fed + 1));
-            let input = input_of(chain, Some(index)).map(|it| format!(", with input from {}", words_for(it)));
+            let input = input_of(chain, Some(index))
+                .map(|it| format!(", with input from {}", words_for(it)));
             claims.push(self.claim_of(link, text + &input.unwrap_or_default()));
         }
         explanation.sections.push(Section::new(title, claims));

@@ -26,7 +26,8 @@ fn claim_of_free(site: &Site, again: &str) -> Claim {
 /// A destructor has to free what it owns, so the fault is where it was called.
 fn caller_of_destructor(site: &Site) -> Option<Claim> {
     let is_destructor = |name: &str| name.contains('~') || name.ends_with("::drop");
-    let count = site.frames.iter().take_while(|it| it.name.as_deref().is_some_and(is_destructor)).count();
+    let count =
+        site.frames.iter().take_while(|it| it.name.as_deref().is_some_and(is_destructor)).count();
     site.callers().into_iter().nth(count.checked_sub(1)?)
 }
 
@@ -109,12 +110,12 @@ impl Inquiry<'_, '_> {
         if let Some(first) = release.block.and_then(|it| it.freed) {
             let first = self.site_at(first)?;
             claims.push(claim_of_free(&first, ""));
-callers.extend(caller_of_destructor(&first));
+            callers.extend(caller_of_destructor(&first));
             leads.push(self.way_to(&first)?);
         }
         let again = self.site_at(release.moment)?;
         claims.push(claim_of_free(&again, " again"));
-callers.extend(caller_of_destructor(&again));
+        callers.extend(caller_of_destructor(&again));
         leads.push(self.lead(release.moment, &Question::Register(Gpr::Rdi), again.moment)?);
         leads.push(self.way_to(&again)?);
         let summary = "A double free: one block of memory was freed twice.";
@@ -176,7 +177,8 @@ callers.extend(caller_of_destructor(&again));
             "A use after free: {} {past} a block of memory that had been freed.",
             site.actor
         );
-        let claims = vec![allocation, claim_of_free(&free, ""), site.claim(format!("{verb} it afterwards"))];
+        let claims =
+            vec![allocation, claim_of_free(&free, ""), site.claim(format!("{verb} it afterwards"))];
         Ok(Diagnosis { leads, callers, ..Diagnosis::new(Cause::UseAfterFree, summary, claims) })
     }
 

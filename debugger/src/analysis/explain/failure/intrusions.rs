@@ -87,7 +87,9 @@ impl Intrusions {
         // A thread is meant to come after all that its creator had done before.
         let may_be_concurrent = |earlier: &Touch| {
             let birth = self.births.get(&moment.task);
-            birth.is_none_or(|&(creator, number)| creator != earlier.moment.task || number <= earlier.number)
+            birth.is_none_or(|&(creator, number)| {
+                creator != earlier.moment.task || number <= earlier.number
+            })
         };
         for index in members(touched) {
             let watched = &mut self.watched[index];
@@ -101,10 +103,7 @@ impl Intrusions {
             let mut is_known = false;
             for (last, intruder) in &mut watched.latest {
                 if last.actor() != touch.actor() {
-                    
-                    let is_rival = writes
-                        && !last.writes
-                        && may_be_concurrent(last);
+                    let is_rival = writes && !last.writes && may_be_concurrent(last);
                     *intruder = if is_rival { Some(touch) } else { *intruder };
                     continue;
                 }

@@ -1,8 +1,8 @@
 //! A crash, a failed check or a bad status: the symptom, its chain, and what is wrong on that chain.
 
 mod assignments;
-mod calls;
 mod before;
+mod calls;
 mod census;
 mod chain;
 mod dangling;
@@ -86,8 +86,12 @@ impl<'a> Inquiry<'_, 'a> {
         let others =
             if diagnosis.is_none() { self.other_threads(&symptom)? } else { Others::default() };
         if diagnosis.is_none() {
- explanation.sections.extend(self.missed_updates(&symptom, &own[0].chain, &others.sites)?);
- }
+            explanation.sections.extend(self.missed_updates(
+                &symptom,
+                &own[0].chain,
+                &others.sites,
+            )?);
+        }
         match diagnosis {
             Some(Diagnosis { cause, summary, sections, leads, callers }) => {
                 (explanation.cause, explanation.summary) = (Some(cause), summary);
@@ -105,21 +109,25 @@ impl<'a> Inquiry<'_, 'a> {
         }
         explanation.sections.extend(aside);
         if matches!(explanation.cause, None | Some(Cause::WrongValue)) {
-            let endings = self.endings_behind(&own[0].chain)?;
- explanation.add_new("A thread that had ended before", endings, MAX_CALLERS);
- if explanation.claims().filter(|it| it.line.is_some()).count() < FEW_LINES {
-   let lines = self.last_lines(&symptom)?;
-   explanation.add_new("The last of your lines that it ran", lines, FEW_LINES);
- }
- explanation.add_new("Where the other threads stood",
+            if !has_links {
+                let ending = self.last_ending(&symptom)?;
+                explanation.add_new("A thread that had ended before", ending, MAX_CALLERS);
+            }
+            if explanation.claims().filter(|it| it.line.is_some()).count() < FEW_LINES {
+                let lines = self.last_lines(&symptom)?;
+                explanation.add_new("The last of your lines that it ran", lines, FEW_LINES);
+            }
+            explanation.add_new(
+                "Where the other threads stood",
                 others.claims,
                 unwritten::MAX_OTHERS,
             );
-            explanation.add_new("The calls that led there", symptom.site.callers(), MAX_CALLERS); }
- if explanation.cause.is_none() {
- let has_lines = explanation.claims().any(|it| it.line.is_some());
- explanation.summary = chain::without_cause(&own[0].chain, has_lines);
- }
+            explanation.add_new("The calls that led there", symptom.site.callers(), MAX_CALLERS);
+        }
+        if explanation.cause.is_none() {
+            let has_lines = explanation.claims().any(|it| it.line.is_some());
+            explanation.summary = chain::without_cause(&own[0].chain, has_lines);
+        }
         Ok(explanation)
     }
 

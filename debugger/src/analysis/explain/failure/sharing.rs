@@ -5,10 +5,12 @@ use super::intrusions::{Intrusion, Intrusions, Touch};
 use super::symptom::Symptom;
 use crate::Error;
 use crate::analysis::explain::sites::{Site, capitalised};
+use crate::analysis::explain::variables::quoted;
 use crate::analysis::explain::{Cause, Claim, Inquiry, Section};
 use crate::analysis::races::{AccessKind, Race, Search};
 use crate::analysis::why::{Chain, Hop};
 use crate::timeline::Moment;
+use iced_x86::Mnemonic;
 use retake_trace_format::Range;
 use std::cmp::Reverse;
 
@@ -64,14 +66,17 @@ fn bearing(chain: &Chain, intrusion: &Intrusion) -> Option<(Bearing, u32)> {
         reads.map(|(_, read, distance)| (read.moment != touch.moment, distance)).min()
     };
     let is_outcome = |hop: &&Hop| {
-        hop.is_direct && hop.distance <= MAX_DISTANCE
+        hop.is_direct
+            && hop.distance <= MAX_DISTANCE
             && hop.read.moment == intrusion.usage.moment
             && hop.write.is_some_and(|it| it.moment == intrusion.write.moment)
     };
     match (read_of(intrusion.check), read_of(intrusion.usage)) {
         (Some((_, distance)), _) if !intrusion.usage.reads => Some((Bearing::Both, distance)),
         // To read a variable again is usual, so this very time must have led to the failure.
-        (Some((false, check)), Some((false, usage))) => Some((Bearing::Both, check.midpoint(usage))),
+        (Some((false, check)), Some((false, usage))) => {
+            Some((Bearing::Both, check.midpoint(usage)))
+        }
         _ => chain.hops.iter().find(is_outcome).map(|it| (Bearing::Outcome, it.distance)),
     }
 }
@@ -117,20 +122,19 @@ impl Inquiry<'_, '_> {
         Ok(suspects)
     }
 
-    /// One access, with the variable's name as its own line would spell it, and the value.
+    /// One access, with the value that it reads or writes.
     pub(super) fn access(
         &mut self,
         moment: Moment,
         range: Range,
         writes: bool,
-        words: &dyn Fn(&str) -> String,
+        text: String,
     ) -> Result<(Site, Claim), Error> {
         self.go_to(moment)?;
-        let name = self.name_of(range.start)?;
-        let value = self.value_of(name.as_deref(), range, writes)?;
+        let value = self.value_of(range, writes)?;
         let site = self.site_at(moment)?;
-        let claim = site.claim(words(&name.unwrap_or(format!("the memory at {:#x}", range.start))));
-        Ok((site, claim.with_values(value)))
+        let claim = site.claim(text).with_values(value);
+        Ok((site, claim))
     }
 
     /// A thread acted on a value that another had changed since it was read.
@@ -139,20 +143,35 @@ impl Inquiry<'_, '_> {
         chain: &Chain,
         intrusions: &Intrusions,
     ) -> Result<Option<(Range, Diagnosis)>, Error> {
-        let found = intrusions.found().filter_map(|it| Some((bearing(chain, it)?, it)));
-        let mut found: Vec<_> = found.collect();
+        let mut found = Vec::new();
+        for mut intrusion in intrusions.found().copied() {
+            // An atomic store is an exchange, whose result nobody uses.
+            let pc = intrusion.usage.moment.position.pc;
+            intrusion.usage.reads &= !(intrusion.usage.writes
+                && chain.hops.iter().all(|it| it.read.moment.position.pc != pc)
+                && chain
+                    .hops
+                    .iter()
+                    .any(|it| it.write.is_some_and(|it| it.moment.position.pc == pc))
+                && self.instruction_at(pc).mnemonic() == Mnemonic::Xchg);
+            found.extend(bearing(chain, &intrusion).map(|it| (it, intrusion)));
+        }
         found.sort_by_key(|(distance, it)| {
             (*distance, Reverse(it.usage.number), it.range.start, it.range.length)
         });
         for ((bearing, _), intrusion) in found.into_iter().take(MAX_VISITS) {
-            if let Some(diagnosis) = self.describe_intrusion(intrusion, bearing)? {
+            if let Some(diagnosis) = self.describe_intrusion(&intrusion, bearing)? {
                 return Ok(Some((intrusion.range, diagnosis)));
             }
         }
         Ok(None)
     }
 
-    fn describe_intrusion(&mut self, intrusion: &Intrusion, bearing: Bearing) -> Result<Option<Diagnosis>, Error> {
+    fn describe_intrusion(
+        &mut self,
+        intrusion: &Intrusion,
+        bearing: Bearing,
+    ) -> Result<Option<Diagnosis>, Error> {
         let Intrusion { range, check, write, usage } = *intrusion;
         self.go_to(usage.moment)?;
         let (later, name) =
@@ -160,26 +179,28 @@ impl Inquiry<'_, '_> {
         self.go_to(check.moment)?;
         let is_back = self.session.read(range.start, range.length as usize) == later;
         let name = name.or(self.name_of(range.start)?).unwrap_or("a variable".into());
-        let act = |name: &str| match (usage.reads, usage.writes) {
+        let act = match (usage.reads, usage.writes) {
             (false, _) => format!("overwrites {name} blindly"),
             (true, true) => format!("goes on to change {name}"),
             (true, false) => format!("goes on to use {name}"),
         };
         let (checker, checked) =
-            self.access(check.moment, range, false, &|it| format!("reads {it}"))?;
+            self.access(check.moment, range, false, format!("reads {name}"))?;
         let (writer, mut written) =
-            self.access(write.moment, range, true, &|it| format!("changes {it}"))?;
-        let (user, used) = self.access(usage.moment, range, usage.writes, &act)?;
-        let is_swap =
-            self.instruction_at(usage.moment.position.pc).mnemonic() == iced_x86::Mnemonic::Cmpxchg;
+            self.access(write.moment, range, true, format!("changes {name}"))?;
+        let (user, used) = self.access(usage.moment, range, usage.writes, act)?;
+        let is_swap = self.instruction_at(usage.moment.position.pc).mnemonic() == Mnemonic::Cmpxchg;
         let is_polling = usage.reads && !(is_swap && is_back) && is_same_code(&checker, &user);
         let is_foreign = |site: &&Site| site.line().is_none() || site.is_within(&MACHINERY);
         let is_harmless = match bearing {
             Bearing::Both => is_back && usage.reads && !(is_swap && usage.writes),
-            Bearing::Outcome => !checker.frames.first().zip(user.frames.first()).is_some_and(|(one, other)| one.is_same_call(other)),
+            Bearing::Outcome => !checker
+                .frames
+                .first()
+                .zip(user.frames.first())
+                .is_some_and(|(one, other)| one.is_same_call(other)),
         };
-        if is_polling || is_harmless || [&checker, &writer, &user].iter().any(is_foreign)
-        {
+        if is_polling || is_harmless || [&checker, &writer, &user].iter().any(is_foreign) {
             return Ok(None);
         }
         if write.is_in_handler {
@@ -187,7 +208,10 @@ impl Inquiry<'_, '_> {
         }
         let (victim, intruder) = (&checker.actor, &written.actor);
         let summary = match (usage.reads, is_back) {
- _ if bearing == Bearing::Outcome => format!("{} changed {name} after {victim} had looked at it, and {victim} then failed on the new value.", capitalised(intruder)),
+            _ if bearing == Bearing::Outcome => format!(
+                "{} changed {name} after {victim} had looked at it, and {victim} went on with the new value, which led to the failure.",
+                capitalised(intruder)
+            ),
             (false, _) => format!(
                 "A lost update: {intruder} changed {name} after {victim} had read it, and {victim} then wrote over that change."
             ),
@@ -224,6 +248,8 @@ impl Inquiry<'_, '_> {
             races.flat_map(|race| race.accesses.iter().map(move |it| (race, it))).collect();
         accesses.sort_by_key(|(_, it)| it.place);
         accesses.dedup_by_key(|(_, it)| it.place);
+        let name_of =
+            |race: &Race| race.variable.as_deref().map_or("the same memory".into(), quoted);
         let mut claims = Vec::new();
         for (race, access) in accesses {
             let verb = match access.kind {
@@ -233,16 +259,16 @@ impl Inquiry<'_, '_> {
             };
             let (moment, writes) = (access.place.moment, access.kind == AccessKind::Write);
             let (_, claim) =
-                self.access(moment, race.range, writes, &|name| format!("{verb} {name}"))?;
+                self.access(moment, race.range, writes, format!("{verb} {}", name_of(race)))?;
             claims.push(if access.kind == AccessKind::Free {
                 claim.with_values(None)
             } else {
                 claim
             });
         }
-        let name =
-            first.race.variable.as_ref().map_or("the same memory".into(), |it| format!("`{it}`"));
-        let [one, other] = [tasks[0].min(tasks[1]), tasks[0].max(tasks[1])].map(|it| self.actor(it));
+        let name = name_of(&first.race);
+        let [one, other] =
+            [tasks[0].min(tasks[1]), tasks[0].max(tasks[1])].map(|it| self.actor(it));
         let summary = format!(
             "A data race: {one} and {other} use {name} with nothing to put them in order, and the failure depends on its value."
         );

@@ -120,8 +120,10 @@ impl Inquiry<'_, '_> {
         if failure.line.as_ref().is_some_and(is_own) {
             (claim.line, claim.function) = (failure.line.clone(), failure.function.clone());
         }
-        if claim.line.is_none() && failure.kind == FailureKind::ReturnedError { claim.function = None; }
- Ok(Symptom { claim, site, mark, place, kind: Some(failure.kind), address, output: None })
+        if claim.line.is_none() && failure.kind == FailureKind::ReturnedError {
+            claim.function = None;
+        }
+        Ok(Symptom { claim, site, mark, place, kind: Some(failure.kind), address, output: None })
     }
 
     fn symptom_of_exit(&mut self) -> Result<Symptom, Error> {

@@ -110,7 +110,10 @@ impl Inquiry<'_, '_> {
         self.go_to(block.allocated)?;
         for _ in 0..MAX_WRITES {
             let range = Range::new(block.range.start, block.range.length.min(WATCHED));
-            let Some(write) = self.go_on_to_hit(range, WatchKind::Write)?.filter(|it| *it < end) else { break };
+            let Some(write) = self.go_on_to_hit(range, WatchKind::Write)?.filter(|it| *it < end)
+            else {
+                break;
+            };
             if !self.is_in_allocator(write.moment.task, &allocator)? {
                 let site = self.site_at(write.moment)?;
                 return Ok(site.line().map(|_| site.claim("begins to fill the block in")));
@@ -130,11 +133,16 @@ impl Inquiry<'_, '_> {
     }
 
     /// The first write after the read at `moment`, even if that is after the failure.
-    fn late_write(&mut self, moment: Moment, range: Range) -> Result<Option<(Site, Claim)>, Error> {
+    fn late_write(
+        &mut self,
+        moment: Moment,
+        range: Range,
+        name: &str,
+    ) -> Result<Option<(Site, Claim)>, Error> {
         self.go_to(moment)?;
         let Some(change) = self.go_on_to_change(range)? else { return Ok(None) };
-        let words = |name: &str| format!("writes {name} only afterwards");
-        let (site, claim) = self.access(change.place.moment, range, true, &words)?;
+        let words = format!("writes {name} only afterwards");
+        let (site, claim) = self.access(change.place.moment, range, true, words)?;
         Ok((site.line().is_some() && !site.is_within(&["free", "drop", "dealloc"]))
             .then_some((site, claim)))
     }
@@ -154,9 +162,12 @@ impl Inquiry<'_, '_> {
         self.go_to(read.moment)?;
         let name = end.name.as_ref().map(|it| format!("`{it}`")).or(self.name_of(range.start)?);
         let name = name.unwrap_or("a value".into());
-        let (reader, reading) = self.access(read.moment, range, false, &|_| {
-            format!("reads {name}, which nobody has written")
-        })?;
+        let (reader, reading) = self.access(
+            read.moment,
+            range,
+            false,
+            format!("reads {name}, which nobody has written"),
+        )?;
         if reader.line().is_none() {
             return Ok(None);
         }
@@ -176,8 +187,8 @@ impl Inquiry<'_, '_> {
         let mut diagnosis = Diagnosis::new(Cause::UnwrittenValue, summary, Vec::new());
 
         let is_local = end.origin == Origin::Unwritten(Unwritten::Stack);
-        let late = if is_local { None } else { self.late_write(read.moment, range)? };
-let late = late.filter(|(it, _)| it.task() != reader.task() || it.line() != reader.line());
+        let late = if is_local { None } else { self.late_write(read.moment, range, &name)? };
+        let late = late.filter(|(it, _)| it.task() != reader.task() || it.line() != reader.line());
         if let Some((writer, writing)) = late.clone().filter(|(it, _)| it.task() != reader.task()) {
             diagnosis.summary += &format!(" The write by {} came too late.", writer.actor);
             diagnosis.sections =
@@ -191,10 +202,11 @@ let late = late.filter(|(it, _)| it.task() != reader.task() || it.line() != read
         });
         let sighting = census.and_then(|it| it.sightings.iter().find(|it| it.read == read.moment));
         let block = sighting.and_then(|it| it.holder);
- let allocation = block.map(|it| self.allocation(it)).transpose()?;
- let garbage = block.filter(|_| end.origin == Origin::Unwritten(Unwritten::Heap));
- let start = garbage.map(|it| self.initialiser(it, read.moment)).transpose()?.flatten();
-        let claims = [declaration, allocation, start, Some(reading), late.as_ref().map(|it| it.1.clone())];
+        let allocation = block.map(|it| self.allocation(it)).transpose()?;
+        let garbage = block.filter(|_| end.origin == Origin::Unwritten(Unwritten::Heap));
+        let start = garbage.map(|it| self.initialiser(it, read.moment)).transpose()?.flatten();
+        let claims =
+            [declaration, allocation, start, Some(reading), late.as_ref().map(|it| it.1.clone())];
         diagnosis.sections[0].claims = claims.into_iter().flatten().collect();
         if late.is_some() {
             return Ok(Some(diagnosis));

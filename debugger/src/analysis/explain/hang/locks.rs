@@ -188,11 +188,10 @@ impl<'a> Inquiry<'_, 'a> {
                     hold.actor,
                     if exit.is_empty() { "ended" } else { "skipped the code that releases it" },
                 );
-                let exit =
-                    match scene.waits.exit_of(hold.task()).filter(|_| exit.is_empty()) {
- Some(end) => self.last_words(scene.process, end)?,
- None => exit,
- };
+                let exit = match scene.waits.exit_of(hold.task()).filter(|_| exit.is_empty()) {
+                    Some(end) => self.last_words(scene.process, end)?,
+                    None => exit,
+                };
                 let exit = exit.into_iter().filter(|it| it.line.as_ref() != hold.line());
                 let evidence =
                     [hold.claim(&text)].into_iter().chain(exit).chain([wait.claim()]).collect();

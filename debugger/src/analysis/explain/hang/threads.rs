@@ -178,10 +178,10 @@ impl<'a> Inquiry<'_, 'a> {
     /// The last words of those that ended last, for a wait that any of them could have answered.
     pub(super) fn last_to_leave(&mut self, scene: &Scene<'_, 'a>) -> Result<Vec<Claim>, Error> {
         const ASKED: usize = 6;
-        let ended =
-            scene.process.tasks.iter().rev().filter_map(|it| scene.waits.exit_of(*it));
+        let ended = scene.process.tasks.iter().rev().filter_map(|it| scene.waits.exit_of(*it));
         let mut all: Vec<Vec<Claim>> = Vec::new();
-        for exit in ended.take(ASKED) { all.push(self.last_words(scene.process, exit)?);
+        for exit in ended.take(ASKED) {
+            all.push(self.last_words(scene.process, exit)?);
         }
         // The odd one out of a pool is the likeliest to have gone wrong.
         let line = |claims: &[Claim]| claims.first().and_then(|it| it.line.clone());
