@@ -8,7 +8,7 @@ use crate::analysis::explain::sites::Site;
 use crate::analysis::explain::trail::has_word;
 use crate::analysis::explain::{Claim, Inquiry, Section};
 use crate::analysis::naming::identifiers;
-use crate::analysis::why::{Chain, Origin};
+use crate::analysis::why::{Chain, Hop, Origin};
 use crate::source::activation::instruction;
 use crate::source::history::Horizon;
 use crate::timeline::{Breakpoint, Moment};
@@ -191,7 +191,19 @@ impl Inquiry<'_, '_> {
         others: &[Site],
     ) -> Result<Option<Section>, Error> {
         const ASKED: usize = 4;
-        let hops = chain.hops.iter().filter(|it| it.is_direct && self.is_here(it.read.moment));
+        let initial =
+            chain.ends.iter().filter(|it| it.origin == Origin::Initial).filter_map(|end| {
+                let (range, read) = end.read?;
+                Some(Hop {
+                    range,
+                    read,
+                    write: None,
+                    distance: end.distance,
+                    is_direct: end.is_direct,
+                })
+            });
+        let hops = chain.hops.iter().copied().chain(initial);
+        let hops = hops.filter(|it| it.is_direct && self.is_here(it.read.moment));
         for hop in hops.take(ASKED).collect::<Vec<_>>() {
             let is_constant = |link| {
                 chain.ends.iter().any(|it| it.origin == Origin::Constant && it.link == Some(link))

@@ -1,6 +1,6 @@
 //! A system call that failed, where the symptom follows from its result.
 
-use super::Diagnosis;
+use super::diagnosis::Diagnosis;
 use super::symptom::Symptom;
 use crate::Error;
 use crate::analysis::explain::descriptors::Descriptors;

@@ -83,7 +83,7 @@ pub struct Census {
 }
 
 /// Where the room ends that glibc gives a block.
-fn padded_end(block: &Block) -> u64 {
+pub fn padded_end(block: &Block) -> u64 {
     let length = (block.range.length.max(LEAST_BLOCK).saturating_add(HEADER)).div_ceil(ALIGNMENT);
     block.range.start.saturating_add(length.saturating_mul(ALIGNMENT) - HEADER)
 }

@@ -1,7 +1,7 @@
 //! A pointer to a local variable that is used after its function has returned.
 
-use super::Diagnosis;
 use super::chain::own_links;
+use super::diagnosis::Diagnosis;
 use crate::Error;
 use crate::analysis::explain::sites::short_name;
 use crate::analysis::explain::{Cause, Inquiry};

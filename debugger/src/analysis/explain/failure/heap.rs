@@ -1,8 +1,8 @@
 //! A block that is used outside its life or its bounds, or freed wrongly.
 
-use super::Diagnosis;
-use super::census::{Census, HEADER, Release, Sighting, Trespass};
+use super::census::{Census, HEADER, Release, Sighting, Trespass, padded_end};
 use super::chain::Lead;
+use super::diagnosis::Diagnosis;
 use super::survey::Survey;
 use super::symptom::Symptom;
 use crate::Error;
@@ -197,8 +197,8 @@ impl Inquiry<'_, '_> {
         let below = census.allocator.heap.block_at_or_below(holder.range.start.saturating_sub(1));
         let Some(below) = below.filter(|it| it.freed.is_none()) else { return Ok(None) };
         let header = Range::new(holder.range.start.wrapping_sub(HEADER), HEADER);
-        // Some allocators keep nothing between their blocks.
-        if below.range.overlaps(header) {
+        // Other allocators may keep nothing between their blocks.
+        if padded_end(&below) != header.start {
             return Ok(None);
         }
         self.go_to(holder.allocated)?;

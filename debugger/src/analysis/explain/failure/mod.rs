@@ -6,6 +6,7 @@ mod calls;
 mod census;
 mod chain;
 mod dangling;
+mod diagnosis;
 mod heap;
 mod intrusions;
 mod overflow;
@@ -16,13 +17,13 @@ mod symptom;
 mod unwritten;
 mod watch;
 
-use super::{Cause, Claim, Explanation, Inquiry, Section};
+use super::{Cause, Explanation, Inquiry, Section};
 use crate::analysis::why::{Chain, Input, Origin};
 use crate::source::Failure;
 use crate::{Error, culprit};
 use chain::Lead;
+use diagnosis::{Diagnosis, Findings};
 use retake_trace_format::Process;
-use symptom::Symptom;
 use unwritten::Others;
 
 const LEADS: &str = "The lines that led there, nearest first";
@@ -31,23 +32,6 @@ const MAX_LEADS: usize = 6;
 const MAX_CALLERS: usize = 2;
 /// An explanation with fewer has room for what merely came before.
 const FEW_LINES: usize = 4;
-
-/// A cause that is more special than a wrong value.
-struct Diagnosis {
-    cause: Cause,
-    summary: String,
-    sections: Vec<Section>,
-    /// They say more than the symptom's own chain, and take its place.
-    leads: Vec<Lead>,
-    callers: Vec<Claim>,
-}
-
-impl Diagnosis {
-    fn new(cause: Cause, summary: impl Into<String>, claims: Vec<Claim>) -> Self {
-        let sections = vec![Section::new("What went wrong", claims)];
-        Self { cause, summary: summary.into(), sections, leads: Vec::new(), callers: Vec::new() }
-    }
-}
 
 impl<'a> Inquiry<'_, 'a> {
     /// `failures` are those of the process, likeliest first. With none, it has only a bad status.
@@ -80,7 +64,8 @@ impl<'a> Inquiry<'_, 'a> {
         }
         explanation.notes.extend(chain::limit(&chain));
 
-        let (diagnosis, aside) = self.diagnose(&symptom, &chain)?;
+        let Findings { diagnosis, aside, note } = self.diagnose(&symptom, &chain)?;
+        explanation.notes.extend(note);
         let has_links = chain::own_links(&chain).any(|it| it.line != symptom.claim.line);
         let own = [Lead { chain, to: symptom.claim.moment }];
         let others =
@@ -113,15 +98,16 @@ impl<'a> Inquiry<'_, 'a> {
                 let ending = self.last_ending(&symptom)?;
                 explanation.add_new("A thread that had ended before", ending, MAX_CALLERS);
             }
-            if explanation.claims().filter(|it| it.line.is_some()).count() < FEW_LINES {
-                let lines = self.last_lines(&symptom)?;
-                explanation.add_new("The last of your lines that it ran", lines, FEW_LINES);
-            }
             explanation.add_new(
                 "Where the other threads stood",
                 others.claims,
                 unwritten::MAX_OTHERS,
             );
+            if explanation.claims().filter(|it| it.line.is_some()).count() < FEW_LINES {
+                let lines = self.last_lines(&symptom)?;
+                explanation.add_new("The last of your lines that it ran", lines, FEW_LINES);
+            }
+
             explanation.add_new("The calls that led there", symptom.site.callers(), MAX_CALLERS);
         }
         if explanation.cause.is_none() {
@@ -129,61 +115,6 @@ impl<'a> Inquiry<'_, 'a> {
             explanation.summary = chain::without_cause(&own[0].chain, has_lines);
         }
         Ok(explanation)
-    }
-
-    /// The likeliest cause, and a race that is on the chain but not part of that.
-    fn diagnose(
-        &mut self,
-        symptom: &Symptom,
-        chain: &Chain,
-    ) -> Result<(Option<Diagnosis>, Vec<Section>), Error> {
-        let mut diagnosis = self.smashed_stack(symptom, chain)?;
-        if diagnosis.is_none() {
-            self.go_to_symptom(symptom)?;
-            diagnosis = self.dangling_local(chain)?;
-        }
-        let survey = if diagnosis.is_none() { self.survey(symptom, chain)? } else { None };
-        let (mut contested, mut intruded) = (Vec::new(), None);
-        if let Some(survey) = &survey {
-            diagnosis = self.misuse_of_heap(symptom, chain, survey)?;
-            if diagnosis.is_none() {
-                contested = survey.intrusions.contested().collect();
-                (intruded, diagnosis) = self.intrusion_on(chain, &survey.intrusions)?.unzip();
-            }
-        }
-        if diagnosis.is_none() {
-            diagnosis =
-                self.unwritten_value(symptom, chain, survey.as_ref().map(|it| &it.census))?;
-        }
-
-        if diagnosis.is_none() {
-            diagnosis = self.failed_call(symptom, chain)?;
-        }
-
-        let leads: Vec<_> = diagnosis.iter().flat_map(|it| &it.leads).map(|it| &it.chain).collect();
-        let chains = if leads.is_empty() { vec![chain] } else { leads };
-        let mut suspects = self.races_on(symptom, &chains, &contested)?;
-        if let Some(diagnosis) = &mut diagnosis {
-            let claims = || diagnosis.sections.iter().flat_map(|it| &it.claims);
-            let count = suspects.len();
-            suspects.retain(|suspect| {
-                let mut lines = suspect.race.accesses.iter().map(|it| it.line());
-                !(intruded.is_some_and(|it| it.overlaps(suspect.race.range))
-                    || lines.all(|line| claims().any(|it| it.line.as_ref() == line)))
-            });
-            if suspects.len() < count && intruded.is_some() {
-                diagnosis.cause = Cause::DataRace;
-                diagnosis.summary +=
-                    " Nothing keeps the two threads apart there, which is a data race.";
-            }
-        }
-        let race = self.describe_races(&suspects)?;
-        if diagnosis.is_none() && suspects.first().is_some_and(|it| it.is_near()) {
-            return Ok((race, Vec::new()));
-        }
-        let aside = race.into_iter().flat_map(|it| it.sections);
-        let title = "A data race on the way, which may or may not matter";
-        Ok((diagnosis, aside.map(|it| Section { title: title.into(), ..it }).collect()))
     }
 
     /// The only child that failed, if it is a child's status that the symptom comes from.

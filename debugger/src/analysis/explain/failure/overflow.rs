@@ -1,6 +1,6 @@
 //! A stack that ran out: the calls that recur, or the frame that is too large.
 
-use super::Diagnosis;
+use super::diagnosis::Diagnosis;
 use super::symptom::Symptom;
 use crate::Error;
 use crate::analysis::explain::sites::{is_own, short_name};

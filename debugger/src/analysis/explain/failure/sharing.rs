@@ -1,6 +1,6 @@
 //! What other threads did to the memory on a chain at the wrong time.
 
-use super::Diagnosis;
+use super::diagnosis::Diagnosis;
 use super::intrusions::{Intrusion, Intrusions, Touch};
 use super::symptom::Symptom;
 use crate::Error;
@@ -74,11 +74,13 @@ fn bearing(chain: &Chain, intrusion: &Intrusion) -> Option<(Bearing, u32)> {
     match (read_of(intrusion.check), read_of(intrusion.usage)) {
         (Some((_, distance)), _) if !intrusion.usage.reads => Some((Bearing::Both, distance)),
         // To read a variable again is usual, so this very time must have led to the failure.
-        (Some((false, check)), Some((false, usage))) => {
-            Some((Bearing::Both, check.midpoint(usage)))
-        }
+        (Some((_, check)), Some((false, usage))) => Some((Bearing::Both, check.midpoint(usage))),
         _ => chain.hops.iter().find(is_outcome).map(|it| (Bearing::Outcome, it.distance)),
     }
+}
+
+pub fn is_handed_over(hop: &Hop) -> bool {
+    hop.write.is_some_and(|it| it.moment.task != hop.read.moment.task)
 }
 
 fn is_same_code(one: &Site, other: &Site) -> bool {
@@ -93,10 +95,7 @@ impl Inquiry<'_, '_> {
         chains: &[&Chain],
         contested: &[Range],
     ) -> Result<Vec<Suspect>, Error> {
-        let is_shared = |hop: &&Hop| {
-            let is_handed_over = hop.write.is_some_and(|it| it.moment.task != hop.read.moment.task);
-            contested.contains(&hop.range) || is_handed_over
-        };
+        let is_shared = |hop: &&Hop| contested.contains(&hop.range) || is_handed_over(hop);
         let hops: Vec<_> = chains.iter().flat_map(|it| &it.hops).filter(is_shared).collect();
         if hops.is_empty() || !self.has_threads() {
             return Ok(Vec::new());

@@ -1,6 +1,6 @@
 //! A write that ran out of a local array, over the stack protector's guard or a return address.
 
-use super::Diagnosis;
+use super::diagnosis::Diagnosis;
 use super::symptom::Symptom;
 use crate::Error;
 use crate::analysis::explain::trail::Stretch;

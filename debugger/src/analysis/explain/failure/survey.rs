@@ -1,4 +1,4 @@
-//! Chooses the memory that a failure depends on, and has it watched from the program's start.
+//! Chooses the memory that a failure depends on, and has it watched.
 
 use super::census::{Census, HEADER};
 use super::dangling::STACK_REACH;
@@ -81,11 +81,13 @@ impl Inquiry<'_, '_> {
         Ok(self.has_threads() || trace.find_record(space, is_handled)?.is_some())
     }
 
-    /// `None` if nothing is to be learnt, which spares the time.
+    /// Of the `window` of work before the symptom, or of the whole run. It is `None` if nothing is
+    /// to be learnt, which spares the time.
     pub(super) fn survey(
         &mut self,
         symptom: &Symptom,
         chain: &Chain,
+        window: Option<u64>,
     ) -> Result<Option<Survey>, Error> {
         self.go_to_symptom(symptom)?;
         let (task, program) = (symptom.site.task(), self.session.program()?);
@@ -139,10 +141,19 @@ impl Inquiry<'_, '_> {
         let heeded = heeded.fold(0 as Mask, |mask, (index, _)| mask | 1 << index);
         let taps = allocator.taps();
         let mut census = Census::new(allocator, task, ranges, heeded);
-        // It has its parent's blocks too.
-        census.is_incomplete = self.is_forked();
-        self.go(Start::Beginning)?;
-        let mut tell = |done| (self.progress)("watching the memory", done, symptom.place.work);
+        census.is_incomplete = self.is_forked() || window.is_some();
+        match window {
+            Some(work) => self.go_back_by(work)?,
+            None => self.go(Start::Beginning)?,
+        }
+        let (start, end) = (self.place().work, symptom.place.work);
+        let mut tell = |work: u64| {
+            (self.progress)(
+                "watching the memory",
+                work.saturating_sub(start),
+                end.saturating_sub(start),
+            )
+        };
         let mut watch = Watch::new(&watched, census, &mut tell);
         self.session.debugger.timeline.observe(Some(symptom.place.moment), &taps, &mut watch)?;
         Ok(Some(Survey { census: watch.census, intrusions: watch.intrusions, allocator_reads }))

@@ -1,8 +1,8 @@
 //! A value that nobody had written yet, and the threads that might have been about to.
 
-use super::Diagnosis;
 use super::assignments::MISSED;
 use super::census::Census;
+use super::diagnosis::Diagnosis;
 use super::symptom::Symptom;
 use crate::Error;
 use crate::analysis::allocator::{Allocator, Block};
