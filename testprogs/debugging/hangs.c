@@ -165,13 +165,15 @@ static void semaphore(void) {
 }
 
 static void *get_ready(void *unused) {
-    usleep(20000);
+    await_step(1);
+    usleep(100000);
     is_ready = 1; /* GETS_READY */
     return unused;
 }
 
 static void hoisted_load(void) {
     start(get_ready);
+    step = 1;
     while (!is_ready) {} /* SPINS */
 }
 
@@ -256,6 +258,8 @@ int main(int count, char **words) {
         WAY(hoisted_load), WAY(endless_search), WAY(open_pipe), WAY(full_pipe),
         WAY(fork_with_lock), WAY(early_signal), WAY(event_loop),
     };
+    puts("begins");
+    fflush(stdout);
     for (size_t i = 0; count > 1 && i < sizeof ways / sizeof *ways; i++)
         if (!strcmp(words[1], ways[i].name)) ways[i].hang();
     return 2;

@@ -62,6 +62,7 @@ fn dead_worker() {
 }
 
 fn main() {
+    println!("begins");
     match std::env::args().nth(1).as_deref() {
         Some("opposite_orders") => opposite_orders(),
         Some("upgrade") => upgrade(),

@@ -1,10 +1,12 @@
-/* build: -fstack-protector-strong -fno-builtin -Wno-use-after-free -Wno-infinite-recursion */
+/* build: -fno-builtin -w */
 /* Ways to fail under every schedule, for `replay explain`: the first argument names one. */
 #include <assert.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define APART __attribute__((noinline))
@@ -79,15 +81,14 @@ static void recursion(void) {
 
 static void *open_late(void *unused) {
     step = 1;
-    sleep(100); /* DAWDLES */
-    open_account();
+    sleep(1000);
+    current = calloc(1, sizeof *current); /* TOO_LATE */
     return unused;
 }
 
 static void unwritten(void) {
     start(open_late);
     await_step(1);
-    usleep(20000);
     hits = current->balance; /* TOO_EARLY */
 }
 
@@ -151,13 +152,97 @@ static void bad_status(void) {
     }
 }
 
+static void invalid_free(void) {
+    open_account();
+    free(&current->balance); /* FREES_INSIDE */
+    hits++;
+}
+
+APART static void lend_account(void) {
+    volatile struct account own = {.id = 7};
+    current = (struct account *)&own; /* LENDS */
+    usleep(1);
+    hits += own.id;
+}
+
+static void use_after_return(void) {
+    lend_account();
+    printf("%d\n", hits);
+    assert(current->id == 7); /* USES_LOCAL */
+}
+
+static void closed_descriptor(void) {
+    char byte;
+    int descriptor = open("/dev/zero", O_RDONLY);
+    close(descriptor); /* CLOSES */
+    if (read(descriptor, &byte, 1) < 0) abort();
+}
+
+static void broken_pipe(void) {
+    int ends[2];
+    if (pipe(ends)) return;
+    close(ends[0]); /* CLOSES_READER */
+    hits = write(ends[1], "x", 1);
+}
+
+APART static void set_up(void) {
+    if (length < 50) return; /* GIVES_UP */
+    current = calloc(1, sizeof *current);
+}
+
+static void skipped_assignment(void) {
+    set_up();
+    hits = current->id;
+}
+
+static void *drop_account(void *unused) {
+    current = NULL; /* DROPS */
+    step = 1;
+    return unused;
+}
+
+static void plain_race(void) {
+    open_account();
+    start(drop_account);
+    await_step(1);
+    hits = current->id; /* USES_DROPPED */
+}
+
+static void failing_child(void) {
+    int status;
+    measure();
+    if (fork() == 0) _exit(hits / (length - 120)); /* DIVIDES */
+    wait(&status);
+    assert(WIFEXITED(status)); /* CHECKS_CHILD */
+}
+
+static void *rest(void *unused) {
+    __atomic_fetch_add(&step, 1, __ATOMIC_SEQ_CST);
+    for (;;) pause();
+    return unused;
+}
+
+static void crowd(void) {
+    for (int i = 0; i < 200; i++) start(rest);
+    await_step(200);
+    hits = current->flags;
+}
+
+static void long_run(void) {
+    open_account();
+    for (int i = 0; i < 200000000; i++) current->balance ^= i;
+    assert(current->balance == 1);
+}
+
 #define WAY(name) {#name, name}
 
 int main(int count, char **words) {
     static const struct { const char *name; void (*fail)(void); } ways[] = {
         WAY(use_after_free), WAY(double_free), WAY(heap_overrun), WAY(stack_overrun),
         WAY(recursion), WAY(unwritten), WAY(uninitialised), WAY(lost_update), WAY(check_then_act),
-        WAY(bad_status),
+        WAY(bad_status), WAY(invalid_free), WAY(use_after_return), WAY(closed_descriptor),
+        WAY(broken_pipe), WAY(skipped_assignment), WAY(plain_race), WAY(failing_child), WAY(crowd),
+        WAY(long_run),
     };
     for (size_t i = 0; count > 1 && i < sizeof ways / sizeof *ways; i++)
         if (!strcmp(words[1], ways[i].name)) ways[i].fail();

@@ -9,6 +9,7 @@ mod capture;
 mod crafted;
 mod damage;
 mod descendants;
+mod explain;
 mod faults;
 mod gdb;
 mod hunt;

@@ -21,7 +21,7 @@ fn wrapped(text: &str) -> Vec<String> {
             _ => lines.push(word.into()),
         }
     }
-    lines
+    lines.iter().map(|it| text::shortened(it, TEXT_WIDTH)).collect()
 }
 
 /// A file outside the checkout goes by its name alone.
@@ -94,4 +94,43 @@ pub fn body(explained: &Explained) -> Vec<String> {
         lines.extend(explained.notes.iter().cloned());
     }
     lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use retake_debugger::analysis::explain::{MAX_CLAIMS, MAX_NOTES, MAX_SECTIONS};
+
+    #[test]
+    fn the_largest_explanation_fits() {
+        let long = || "long ".repeat(500);
+        let claim = |_| Claim {
+            text: long(),
+            values: None,
+            location: None,
+            function: Some(long()),
+            source: Some("x;".into()),
+            pid: 1,
+            thread: 1,
+            moment: "0:1:2".into(),
+            actor: "thread 1".into(),
+            place: None,
+        };
+        let section = |index| Section {
+            title: "Title".into(),
+            is_interleaving: true,
+            claims: (index..MAX_CLAIMS).step_by(MAX_SECTIONS).map(claim).collect(),
+        };
+        let lines = render(&Explained {
+            pid: 1,
+            program: long(),
+            ending: "ended".into(),
+            cause: None,
+            summary: long(),
+            sections: (0..MAX_SECTIONS).map(section).collect(),
+            notes: vec![String::new(); MAX_NOTES],
+        });
+        assert!(lines.len() <= 58, "{} lines", lines.len());
+        assert!(lines[..4].iter().all(|it| it.len() < 2 * TEXT_WIDTH));
+    }
 }

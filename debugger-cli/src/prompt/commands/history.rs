@@ -180,6 +180,10 @@ pub fn explain(prompt: &mut Prompt, text: &str) -> Outcome {
     let explanation = explain::with_progress(&mut prompt.session, process)?;
     let explained = Explained::new(&prompt.session, process, &explanation);
     explain::plain::render(&explained).iter().for_each(|line| prompt.say(text::escaped(line)));
+    prompt.entries = explanation.claims().map(|claim| claim.moment).collect();
+    if !prompt.entries.is_empty() {
+        prompt.say("\n`goto #N` goes to one of these.");
+    }
     Ok(())
 }
 

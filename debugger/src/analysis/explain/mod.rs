@@ -14,7 +14,7 @@ use crate::{Error, culprit, suspects};
 use retake_trace_format::index::Ending;
 use retake_trace_format::{Process, SpaceId};
 
-pub use model::{Cause, Claim, Explanation, Section};
+pub use model::{Cause, Claim, Explanation, MAX_CLAIMS, MAX_NOTES, MAX_SECTIONS, Section};
 pub use sites::short_name;
 
 /// How far back to look for a frame's tail calls. There are many frames, and the calls that matter

@@ -3,10 +3,10 @@
 use crate::timeline::Moment;
 use retake_symbols::Line;
 
-/// With these limits, two lines for each claim and each section leave room within 60.
-const MAX_CLAIMS: usize = 17;
-const MAX_SECTIONS: usize = 5;
-const MAX_NOTES: usize = 3;
+/// With two lines for each claim and three for each section, these leave room within 60.
+pub const MAX_CLAIMS: usize = 17;
+pub const MAX_SECTIONS: usize = 5;
+pub const MAX_NOTES: usize = 3;
 
 #[derive(Clone)]
 pub struct Explanation {

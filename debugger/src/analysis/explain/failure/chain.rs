@@ -131,8 +131,11 @@ impl Inquiry<'_, '_> {
         let Some(output) = symptom.output.clone().filter(|_| !has_values(&of_symptom)) else {
             return Ok(of_symptom);
         };
-        let of_output = self.ask(&Question::Output(output), bounds)?;
-        Ok(if has_values(&of_output) { of_output } else { of_symptom })
+        match self.ask(&Question::Output(output), bounds) {
+            Ok(of_output) if has_values(&of_output) => Ok(of_output),
+            Ok(_) | Err(Error::Failed(_)) => Ok(of_symptom),
+            Err(error) => Err(error),
+        }
     }
 
     /// Asks at `moment`, on behalf of the claim at `to`.

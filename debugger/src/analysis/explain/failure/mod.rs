@@ -64,7 +64,13 @@ impl<'a> Inquiry<'_, 'a> {
         }
         explanation.notes.extend(chain::limit(&chain));
 
-        let Findings { diagnosis, aside, note } = self.diagnose(&symptom, &chain)?;
+        let Findings { diagnosis, aside, note } = match self.diagnose(&symptom, &chain) {
+            Err(Error::Failed(why)) => Findings {
+                note: Some(format!("The search for a special cause stopped: {why}")),
+                ..Findings::default()
+            },
+            findings => findings?,
+        };
         explanation.notes.extend(note);
         let has_links = chain::own_links(&chain).any(|it| it.line != symptom.claim.line);
         let own = [Lead { chain, to: symptom.claim.moment }];
