@@ -34,4 +34,5 @@ mod store;
 mod terminal;
 mod timeline;
 mod translations;
+mod tutorial;
 mod unsupported;
