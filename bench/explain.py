@@ -32,7 +32,8 @@ def explain(bench: Bench, program: Path) -> str:
                               text=True, cwd=bench.scratch, env=bench.environment)
 
     shutil.rmtree(bench.trace, ignore_errors=True)
-    recorded = run("record", "--until-fail", str(RUNS), "--timeout", str(TIMEOUT), "-o", bench.trace, program)
+    recorded = run("record", "--chaos", "--until-fail", str(RUNS), "--timeout", str(TIMEOUT), "-o", bench.trace,
+                   program)
     if not bench.trace.exists():
         raise Failure(f"{program.name} did not fail\n{recorded.stderr}")
     explained = run("replay", "explain", bench.trace)
