@@ -178,7 +178,9 @@ static void hoisted_load(void) {
 }
 
 static void endless_search(void) {
-    int low = total, high = total + 100;
+    /* In a register, the assignment would have no instruction of its own. */
+    volatile int low = total;
+    int high = total + 100;
     while (low < high) {
         int middle = (low + high) / 2;
         if (middle * middle < 50 + total)

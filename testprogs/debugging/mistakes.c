@@ -43,7 +43,7 @@ APART static void close_account(void) {
 static void use_after_free(void) {
     open_account();
     close_account();
-    long id = current->id; /* USES */
+    volatile long id = current->id; /* USES */
     assert(id == 7);
 }
 
@@ -165,9 +165,14 @@ APART static void lend_account(void) {
     hits += own.id;
 }
 
+APART static void reuse_stack(void) {
+    volatile long words[32];
+    for (int i = 0; i < 32; i++) words[i] = hits + 1;
+}
+
 static void use_after_return(void) {
     lend_account();
-    printf("%d\n", hits);
+    reuse_stack();
     assert(current->id == 7); /* USES_LOCAL */
 }
 

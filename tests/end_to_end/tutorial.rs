@@ -44,6 +44,8 @@ fn the_tutorial_goes_as_its_page_says() {
     let sandbox = Sandbox::new();
     sandbox.copy(testprogs().join("tutorial/logger.c"), "logger.c");
     sandbox.write("fix.patch", blocks("diff").next().unwrap());
+    // Paths are shown and patched relative to the nearest checkout, which would be ours.
+    sandbox.command("git").args(["init", "-q"]).run().exits(0);
     let steps = steps();
     assert!(steps.iter().any(|step| step.typed.contains("reverse-")));
     for Step { command, typed, shown } in steps {

@@ -30,7 +30,7 @@ impl Subject {
                 let waits = events
                     .lines()
                     .filter(|it| it.ends_with("<unfinished>") && !it.contains("sleep"));
-                events.contains("begins") && waits.count() == *count
+                events.contains("write(1, ") && waits.count() == *count
             };
             now.iter().zip(ways).all(rests) && std::mem::replace(&mut before, now.clone()) == now
         });

@@ -9,7 +9,7 @@ use crate::analysis::explain::{Cause, Claim, Inquiry};
 use crate::source::history::Horizon;
 use crate::source::{Effort, StackFrame};
 use crate::timeline::observation::OperandKind;
-use crate::timeline::{Breakpoint, Moment};
+use crate::timeline::{Breakpoint, Moment, Place};
 use crate::waits::Occupation;
 use retake_trace_format::{Range, TaskId};
 use retake_values::Style;
@@ -67,6 +67,7 @@ impl<'a> Inquiry<'_, 'a> {
         let counts = |pc| in_loop.contains(&pc) && (is_own_code(pc) || !has_own_code);
         let mut loads = loads_tested(&trail, counts);
         loads.retain(|load| in_loop.contains(&load.moment.position.pc));
+        let mut loads = self.without_restored(loads, &trail, scene.end)?;
         let is_stuck = self.comes_round(&trail, &in_loop)?;
         // A loop that sleeps usually counts its rounds, or reads the clock.
         if !is_stuck && !is_polling {
@@ -104,6 +105,31 @@ impl<'a> Inquiry<'_, 'a> {
         passages.retain(|it| in_loop.contains(&it.moment.position.pc));
         let lines = self.lines_of_loop(&wait.site, &passages)?;
         self.judge_loop(scene, wait, &tests, lines, is_polling)
+    }
+
+    /// Leaves out what the loop stores again and again with the same value. That is its own, and the
+    /// search for the last change would stop at every one of those stores.
+    fn without_restored(
+        &mut self,
+        loads: Vec<Load>,
+        trail: &[Stretch],
+        end: Place,
+    ) -> Result<Vec<Load>, Error> {
+        let (written, mut kept) = (written(trail), Vec::new());
+        for load in loads {
+            let overlaps =
+                |&(start, size): &(u64, u16)| load.range.overlaps(Range::new(start, size.into()));
+            if !load.is_exchange && written.iter().any(overlaps) {
+                self.go_to(load.moment)?;
+                let value = self.number_in(load.range);
+                self.session.go_quietly_to(end)?;
+                if self.number_in(load.range) == value {
+                    continue;
+                }
+            }
+            kept.push(load);
+        }
+        Ok(kept)
     }
 
     fn judge_loop(
