@@ -1,6 +1,6 @@
 //! Crashes, failed checks and bad statuses.
 
-use super::{Expected, Subject, text};
+use super::{Expected, STATUSES, Subject, text};
 use crate::harness::Run;
 
 const PROTECTED: &str = "-fstack-protector-strong";
@@ -104,6 +104,17 @@ fn statuses_calls_and_children_lead_back_to_their_lines() {
     let symptom = &subject.explain("bad_status")["sections"][0]["claims"][0];
     assert_eq!(symptom["text"], "the program exits with status 3");
     assert!(text(&symptom["values"]).contains("\"too long\""), "{symptom:#}");
+}
+
+#[test]
+fn an_exit_is_at_the_line_by_which_main_returned() {
+    for compiler in ["gcc -O0", "gcc -O2"] {
+        let subject = Subject::build(STATUSES, compiler);
+        for (way, marker) in [("early", "EARLY"), ("late", "LATE")] {
+            subject.record(way);
+            subject.assert_explains(way, "wrong_value", &[(marker, "exits with status")]);
+        }
+    }
 }
 
 #[test]

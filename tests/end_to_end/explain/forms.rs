@@ -1,6 +1,6 @@
 //! The text, the prompt, the report, and progress on a terminal.
 
-use super::{MISTAKES, Subject, claims, text};
+use super::{MISTAKES, STATUSES, Subject, claims, text};
 use crate::harness::{Run, Shell, marked_line};
 use crate::report::parsed;
 
@@ -43,6 +43,25 @@ fn a_report_has_the_explanation_without_the_values() {
     let line = marked_line(MISTAKES, "MISCOUNTS");
     let printed = report("--github").exits(0).shows(&["Explanation:", &line]).text();
     assert!(!printed.contains("length = 120"), "{printed}");
+}
+
+#[test]
+fn no_form_of_a_report_lets_an_explanation_command_the_runner() {
+    let subject = Subject::build(STATUSES, "gcc -O0");
+    subject.record("late");
+    let report = |options: &[&str]| {
+        let mut command = subject.sandbox.replay(&["report", "--explain", "./late"]);
+        let outcome = command.args(options).run().exits(0);
+        assert!(!outcome.text().contains("##["), "{outcome}");
+        outcome
+    };
+    report(&[]).shows(&["Explanation:", r"#\x23[error]"]);
+    let annotated = report(&["--github"]).text();
+    let is_cause = |line: &&str| line.starts_with("::error ") && line.contains("%0AHere ");
+    assert_eq!(annotated.lines().filter(is_cause).count(), 1, "{annotated}");
+    let reports = parsed(&report(&["--json"]));
+    let mut sources = claims(&reports[0]["explanation"]).map(|it| text(&it["source"]));
+    assert!(sources.any(|it| it.contains("##[error]")), "{reports:?}");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use crate::harness::{Outcome, Run, Sandbox, marked_line};
 use serde_json::Value;
 
 const MISTAKES: &str = "debugging/mistakes.c";
+const STATUSES: &str = "debugging/statuses.c";
 
 /// A program that goes wrong in the way that its argument names.
 struct Subject {

@@ -58,6 +58,7 @@ impl<'a> Inquiry<'_, 'a> {
         }
         let chain = self.chain_behind(&symptom)?;
         self.complete(&mut symptom, &chain);
+        self.place_exit(&mut symptom, &chain)?;
         explanation.sections.push(Section::new("What failed", vec![symptom.claim.clone()]));
         if let Some(child) = self.child_behind(&chain) {
             return self.add_child(explanation, child);

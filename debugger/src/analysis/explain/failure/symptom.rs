@@ -1,9 +1,10 @@
 //! What failed, in the words of a claim, and the question that leads back from it.
 
-use super::chain::values_of;
+use super::chain::{own_links, values_of};
 use crate::analysis::explain::sites::{Site, is_own};
+use crate::analysis::explain::trail::has_word;
 use crate::analysis::explain::{Claim, Inquiry};
-use crate::analysis::why::{self, Chain, Role};
+use crate::analysis::why::{self, Chain, Link, Role};
 use crate::source::{Failure, FailureKind, Mark};
 use crate::timeline::Place;
 use crate::{Error, Start};
@@ -13,6 +14,8 @@ use retake_trace_format::record::Stream;
 const MAX_MESSAGE: usize = 300;
 /// The first page is never mapped, so a fault there is a null pointer and a member's offset.
 const NULL_PAGE: u64 = 4096;
+/// Between the end of `main` and that of the process.
+const EXIT_STRETCHES: usize = 20_000;
 
 pub struct Symptom {
     pub claim: Claim,
@@ -39,6 +42,11 @@ fn words_for_signal(signal: i32, address: Option<u64>) -> String {
     }
 }
 
+/// Rust's has its crate's name in front.
+fn is_main(function: &str) -> bool {
+    function.split_once("::").map_or(function, |(_, rest)| rest) == "main"
+}
+
 impl Symptom {
     pub fn is_allocator_message(&self) -> bool {
         const WORDS: [&str; 6] =
@@ -62,6 +70,38 @@ impl Inquiry<'_, '_> {
             symptom.claim.values =
                 Some(message.map_or(values.clone(), |it| format!("{it}; here {values}")));
         }
+    }
+
+    /// A process that returns from `main` has none of the user's frames left when it exits.
+    pub(super) fn place_exit(&mut self, symptom: &mut Symptom, chain: &Chain) -> Result<(), Error> {
+        let has_exited =
+            matches!(self.session.debugger.process().ending, Some(Ending::Exited { .. }));
+        if symptom.kind.is_some() || symptom.claim.line.is_some() || !has_exited {
+            return Ok(());
+        }
+        // The optimiser merges returns, and then only the status tells them apart.
+        let returns_status = |link: &&Link| {
+            let text = link.line.as_ref().map(|it| self.source_text(it, 0)).unwrap_or_default();
+            (link.role, link.feeds) == (Role::Value, None)
+                && link.function.as_deref().is_some_and(is_main)
+                && (text.starts_with("return") || has_word(&text, "ExitCode"))
+        };
+        let claim = match own_links(chain).find(returns_status) {
+            Some(link) => Some(self.claim_of(link, "")),
+            None => self.end_of_main(symptom)?,
+        };
+        if let Some(Claim { moment, function, line, .. }) = claim {
+            symptom.claim = Claim { moment, function, line, ..symptom.claim.clone() };
+        }
+        Ok(())
+    }
+
+    fn end_of_main(&mut self, symptom: &Symptom) -> Result<Option<Claim>, Error> {
+        self.go_to_symptom(symptom)?;
+        let trail = self.trail_behind(symptom.site.task(), EXIT_STRETCHES)?;
+        let mut passages = self.passages(&trail)?;
+        passages.retain(|it| matches!(&it.scopes[..], [only] if is_main(&only.name())));
+        Ok(self.way_out(&passages).map(|(exit, _)| self.claim_at(&exit, "")))
     }
 
     pub(super) fn go_to_symptom(&mut self, symptom: &Symptom) -> Result<(), Error> {
