@@ -3,11 +3,12 @@
 use super::channels::Channels;
 use super::memory::Memory;
 use super::plans::{Ending, Owner, Plan, Planner, Step};
+use super::recent::table_of;
 use super::shadow::{Cell, GRANULE, Kind};
 use super::suspects::Suspects;
 use super::threads::Thread;
 use crate::analysis::allocator::{Allocator, Block, Change};
-use crate::timeline::observation::{Access, Code, Observer, Run};
+use crate::timeline::observation::{Access, Code, Observer, Outline, Probe, Run, Tags};
 use crate::timeline::{Moment, Place};
 use foldhash::HashMap;
 use iced_x86::Instruction;
@@ -96,6 +97,24 @@ impl Observer for Detector<'_> {
             || self.planner.primitives.contains_key(&pc);
         self.core.allocator.learn(code);
         self.plans.push(self.planner.plan(code, self.sources, is_tapped));
+    }
+
+    fn outline(&self, code: &Code) -> Option<Outline> {
+        let plan = &self.plans[code.id as usize];
+        let probe = |step: &Step| Probe {
+            word: step.word,
+            tags: (table_of(step.traits.into()), step.bytes),
+        };
+        let owner = plan.routine.filter(|_| plan.ending == Ending::Other)?;
+        Some(Outline { class: owner as u8, probes: plan.steps.iter().map(probe).collect() })
+    }
+
+    #[inline(always)]
+    fn sieve(&self) -> Option<(u8, impl Fn(u64, Tags) -> bool)> {
+        let (core, recent) = (&self.core, self.core.memory.recent.view());
+        let is_repeated = move |address, (table, bytes)| recent.has(address, bytes, table);
+        (core.is_threaded && core.thread.context.keeps_kinds())
+            .then_some((core.routine as u8, is_repeated))
     }
 
     #[inline(always)]
@@ -189,15 +208,18 @@ impl Core {
     /// An access that is not atomic.
     #[inline(always)]
     fn step(&mut self, words: &[u64], step: &Step, moment: impl FnOnce() -> Moment) {
-        let (address, context) = (words[usize::from(step.word)], &self.thread.context);
-        let traits = u64::from(step.traits & context.kept | context.imposed);
-        let bytes = u64::from(step.bytes) << (address % GRANULE);
-        let new = Cell(self.memory.epoch | traits | bytes);
-        let home = step.cell().home();
-        if bytes <= Cell::BYTES
-            && self.memory.shadow.nearby(address, home).is_some_and(|it| it.absorbs(new))
-        {
+        let (address, traits) =
+            (words[usize::from(step.word)], self.thread.context.traits_of(step));
+        let recent = &mut self.memory.recent;
+        if step.is_narrow() && recent.view().has(address, step.bytes, table_of(traits)) {
             return;
+        }
+        let offset = address % GRANULE;
+        if offset + u64::from(step.size) <= GRANULE
+            && let Some(cell) = self.memory.shadow.nearby(address, step.cell().home())
+            && cell.absorbs(Cell(self.memory.epoch | traits | step.bytes << offset))
+        {
+            return recent.note_within_span(address - offset, cell.bytes(), traits);
         }
         if self.step_anew(address, step, traits) {
             self.collect(moment(), self.thread.context.site(step.site));

@@ -2,6 +2,7 @@
 //! synchronises.
 
 use super::clocks::{Clock, Clocks};
+use super::recent::Recent;
 use super::shadow::{Cell, GRANULE, Granule, Kind, Shadow, granules};
 use foldhash::HashMap;
 use retake_trace_format::{PAGE, Range};
@@ -43,6 +44,8 @@ pub struct Manner {
 
 pub struct Memory {
     pub shadow: Shadow,
+    /// Never has an access of a watched granule, since each of those counts.
+    pub recent: Recent,
     pub clocks: Clocks,
     objects: HashMap<u64, Vec<Object>>,
     /// That of the running thread.
@@ -94,6 +97,7 @@ fn remember(granule: &mut Granule, new: Cell, known: &Clock, has_rivals: bool) {
             // A thread's read and write in one epoch may be at two lines, which both race.
             && (cell.writes() == new.writes() || new.writes() && cell.epoch() != epoch)
             && (!new.is_weak() || cell.kind() == new.kind())
+            && !cell.outranks(new)
         {
             cell.0 &= !new.bytes();
         }
@@ -119,6 +123,7 @@ fn take_over(granule: &mut Granule, new: Cell, known: &Clock) -> bool {
     let is_simple = new.bytes() == Cell::BYTES
         && (first.bytes() | second.bytes()) == 0
         && !new.is_weak()
+        && !granule[new.home()].outranks(new)
         && is_past(write)
         && is_past(read);
     if is_simple {
@@ -130,18 +135,23 @@ fn take_over(granule: &mut Granule, new: Cell, known: &Clock) -> bool {
     is_simple
 }
 
-fn watch(granule: &mut Granule) {
-    granule[..2].iter_mut().for_each(|cell| cell.0 |= Cell::WATCHED);
-}
-
 impl Memory {
     pub fn new() -> Self {
         let (clocks, objects, conflicts) = Default::default();
-        Self { shadow: Shadow::new(), clocks, objects, slot: 0, epoch: 0, conflicts }
+        Self {
+            shadow: Shadow::new(),
+            recent: Recent::new(),
+            clocks,
+            objects,
+            slot: 0,
+            epoch: 0,
+            conflicts,
+        }
     }
 
     pub fn switch_to(&mut self, slot: usize) {
         (self.slot, self.epoch) = (slot, Cell::epoch_bits(self.clocks.epoch(slot)));
+        self.recent.forget();
     }
 
     pub fn advance(&mut self) {
@@ -175,22 +185,26 @@ impl Memory {
     /// The memory begins a new life.
     pub fn clear(&mut self, range: Range) {
         self.shadow.clear(range, |start| drop(self.objects.remove(&start)));
+        self.recent.forget();
     }
 
     /// `traits` are a cell's kind, site and direction. It is no atomic operation.
     #[inline]
     pub fn access(&mut self, range: Range, traits: u64, manner: Manner) {
+        let mut is_calm = true;
         for (start, bytes) in granules(range) {
             let new = Cell(self.epoch | traits | bytes);
-            if !self.shadow.cell(start, new.home()).absorbs(new) {
-                self.touch(start, new, manner);
-            }
+            is_calm &=
+                self.shadow.cell(start, new.home()).absorbs(new) || self.touch(start, new, manner);
+        }
+        if is_calm {
+            self.recent.note(range, traits);
         }
     }
 
-    /// The same within the granule at `start`.
+    /// The same within the granule at `start`. False if that is watched.
     #[inline]
-    pub fn touch(&mut self, start: u64, new: Cell, manner: Manner) {
+    fn touch(&mut self, start: u64, new: Cell, manner: Manner) -> bool {
         let known = self.clocks.of(self.slot);
         let is_done = self.shadow.change(start, |granule| {
             take_over(granule, new, known) || {
@@ -206,6 +220,7 @@ impl Memory {
         if !is_done {
             self.touch_contended(start, new, manner);
         }
+        is_done
     }
 
     #[inline(never)]
@@ -231,6 +246,13 @@ impl Memory {
         }
     }
 
+    fn watch(&mut self, start: u64) {
+        if !self.shadow.cell(start, 0).is_watched() {
+            self.recent.forget();
+        }
+        (0..2).for_each(|home| self.shadow.cell(start, home).0 |= Cell::WATCHED);
+    }
+
     /// Remembers `new`, and returns whether its use shows that it synchronises.
     fn check(&mut self, start: u64, new: Cell, manner: Manner) -> bool {
         let mut synchronises = false;
@@ -238,7 +260,7 @@ impl Memory {
             if !cell.conflicts_with(new) || self.clocks.of(self.slot).knows(cell.epoch()) {
                 continue;
             }
-            self.shadow.change(start, watch);
+            self.watch(start);
             let bytes = cell.bytes() & new.bytes();
             match judge(cell, new, manner) {
                 Verdict::Race => {
@@ -306,7 +328,7 @@ impl Memory {
     }
 
     fn release(&mut self, start: u64, bytes: u64, manner: Manner, is_reader: bool) {
-        self.shadow.change(start, watch);
+        self.watch(start);
         let object = object_at(&mut self.objects, start, bytes);
         object.is_public |= !manner.is_private;
         let released =
@@ -352,6 +374,7 @@ impl Memory {
             }
             rest = Range::between(part.end(), rest.end());
         }
+        self.recent.forget();
     }
 }
 
@@ -369,4 +392,52 @@ fn object_at(objects: &mut HashMap<u64, Vec<Object>>, start: u64, bytes: u64) ->
     });
     objects[index].bytes |= bytes;
     &mut objects[index]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::recent::table_of;
+    use super::*;
+    use retake_trace_format::TaskId;
+
+    const WORD: Range = Range::new(0x1000, 8);
+
+    fn with_two_threads() -> (Memory, usize) {
+        let mut memory = Memory::new();
+        let [first, other] = [0, 1].map(|it| memory.clocks.start(TaskId(it), Clock::default()));
+        memory.switch_to(first);
+        (memory, other)
+    }
+
+    #[test]
+    fn an_access_is_no_repetition_once_it_could_tell_something_new() {
+        let changes: [fn(&mut Memory, usize); 5] = [
+            |memory, _| memory.advance(),
+            |memory, other| memory.switch_to(other),
+            |memory, _| memory.clear(WORD),
+            |memory, _| memory.free(WORD, 0),
+            |memory, _| memory.watch(WORD.start),
+        ];
+        for (index, change) in changes.into_iter().enumerate() {
+            let (mut memory, other) = with_two_threads();
+            memory.access(WORD, Cell::WRITE, Manner::default());
+            assert!(memory.recent.view().has(WORD.start, 0xff, table_of(Cell::WRITE)));
+            change(&mut memory, other);
+            assert!(
+                !memory.recent.view().has(WORD.start, 0xff, table_of(Cell::WRITE)),
+                "change {index}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_doubtful_read_does_not_hide_the_sure_one_before_it() {
+        let ((mut memory, other), manner) =
+            (with_two_threads(), Manner { is_scalar: true, is_private: false });
+        memory.access(WORD, Cell::kind_bits(Kind::Data), manner);
+        memory.access(WORD, Cell::kind_bits(Kind::Unknown), manner);
+        memory.switch_to(other);
+        memory.access(WORD, Cell::kind_bits(Kind::Unknown) | Cell::WRITE, manner);
+        assert_eq!(memory.conflicts.len(), 1);
+    }
 }

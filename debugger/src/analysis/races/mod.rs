@@ -17,6 +17,7 @@ mod operations;
 mod plans;
 mod primitives;
 mod ranking;
+mod recent;
 mod shadow;
 mod suspects;
 mod threads;
@@ -26,6 +27,7 @@ pub use model::{Access, AccessKind, Allocation, Caller, Race, Races, Search};
 pub use operations::Operation;
 
 use super::allocator::Allocator;
+use crate::activity::Activity;
 use crate::analysis::explain::Progress;
 use crate::source::Session;
 use crate::timeline::Place;
@@ -87,11 +89,16 @@ impl<'a> Session<'a> {
     }
 
     fn search_for_races(&mut self, search: &Search, progress: Progress) -> Result<Races, Error> {
-        progress("replaying", 0, 0);
-        // This also leaves the checkpoints from which the suspects are visited.
-        self.jump(search.until.map_or(Start::End, Start::Moment))?;
+        let total = match search.until {
+            Some(moment) => {
+                progress("replaying", 0, 0);
+                self.jump(Start::Moment(moment))?;
+                self.debugger.timeline.place().work
+            }
+            // A run without suspects is then replayed only once, and leaves no checkpoints.
+            None => Activity::of(self.debugger.trace(), self.debugger.timeline.space())?.total_work,
+        };
         self.debugger.check_interrupt()?;
-        let total = self.debugger.timeline.place().work;
         let mut planner = Planner::new(self.programs_of_all_time()?);
         let mut races = Races::default();
         for _ in 0..MAX_PASSES {

@@ -2,6 +2,7 @@
 
 use super::atomics::{Atomics, Hints, is_atomic_header};
 use super::functions::{self, Primitive};
+use super::recent::{self, SPAN};
 use super::shadow::{Cell, Kind};
 use crate::source::stack::line_at_depth;
 use crate::source::{is_of_library, is_of_system};
@@ -35,8 +36,8 @@ pub struct Step {
     /// Stands for its line, or else its instruction.
     pub site: u32,
     pub size: u16,
-    /// A bit for each of its bytes, or nine if it is wider than a granule.
-    pub bytes: u16,
+    /// A bit for each of its bytes, unless it is wider than a span.
+    pub bytes: u64,
     /// Of its address among the words of the run.
     pub word: u16,
     pub instruction: u8,
@@ -50,6 +51,11 @@ pub struct Step {
 impl Step {
     pub fn cell(&self) -> Cell {
         Cell(self.traits.into())
+    }
+
+    #[inline]
+    pub fn is_narrow(&self) -> bool {
+        u64::from(self.size) <= SPAN
     }
 }
 
@@ -204,7 +210,7 @@ impl Planner {
                         traits: 0,
                         site: 0,
                         size,
-                        bytes: (1 << size.min(9)) - 1,
+                        bytes: recent::bits(SPAN.min(size.into())),
                         word,
                         instruction,
                         reads,
@@ -215,7 +221,9 @@ impl Planner {
                 }
             }
         }
-        let is_simple = |step: &Step| !step.is_conditional && step.cell().kind() != Kind::Atomic;
+        let is_simple = |step: &Step| {
+            !step.is_conditional && step.cell().kind() != Kind::Atomic && step.is_narrow()
+        };
         let is_routine =
             !is_tapped && !turns_private && owner != Owner::Linkage && steps.iter().all(is_simple);
         let primitive = self.primitives.get(&pc).copied().filter(|_| owner != Owner::User);

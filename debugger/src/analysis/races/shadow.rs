@@ -13,7 +13,7 @@ const NEAR_BITS: u32 = 16;
 const MAX_PAGES: usize = 1 << 18;
 
 /// Who made an access, which decides what it can race with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Hash)]
 pub enum Kind {
     /// By code with debug information, or by a function such as `memcpy` on its behalf.
     Plain,
@@ -94,6 +94,13 @@ impl Cell {
     #[inline]
     pub fn is_weak(self) -> bool {
         matches!(self.kind(), Kind::Atomic | Kind::Runtime)
+    }
+
+    /// It is of the epoch of `new`, and races with some accesses that would be taken to synchronise
+    /// with that. It has to stay, since its repetitions go unnoticed and cannot put it back.
+    #[inline]
+    pub fn outranks(self, new: Self) -> bool {
+        self.epoch() == new.epoch() && self.kind() < new.kind() && new.kind() <= Kind::Unknown
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use super::functions::Primitive;
 use super::memory::Manner;
-use super::plans::{Owner, Plan};
+use super::plans::{Owner, Plan, Step};
 use super::shadow::{Cell, Kind};
 
 /// Of signal handlers within one another. One that never returns leaves its entry behind.
@@ -22,8 +22,8 @@ enum Privacy {
 #[derive(Clone, Copy, Debug)]
 pub struct Context {
     /// A step's traits are these bits of its own, and those of `imposed`.
-    pub kept: u32,
-    pub imposed: u32,
+    kept: u32,
+    imposed: u32,
     /// The site of the latest call by the user's code or, if there is none, by any but a runtime's.
     caller: u32,
     pub owner: Owner,
@@ -69,6 +69,17 @@ impl Context {
             (kept, imposed) = (kept & !Cell::SITE, imposed | Cell::site_bits(self.caller));
         }
         (self.kept, self.imposed) = (kept as u32, imposed as u32);
+    }
+
+    #[inline(always)]
+    pub fn traits_of(&self, step: &Step) -> u64 {
+        u64::from(step.traits & self.kept | self.imposed)
+    }
+
+    /// Whether each step has the kind that its plan gives it.
+    #[inline(always)]
+    pub fn keeps_kinds(&self) -> bool {
+        u64::from(self.kept) & Cell::KIND != 0
     }
 
     /// That of what `memcpy` or `free` does when it is called from here.

@@ -9,7 +9,7 @@ use super::replica::SLICE_CYCLES;
 use super::{Moment, Place, Timeline};
 use crate::Error;
 use iced_x86::Instruction;
-use reader::Reader;
+use reader::{Reader, Unheard};
 use retake_replay_runtime::debug::messages::{self, Reason};
 use retake_trace_format::record::Record;
 use retake_trace_format::{Position, Range, TaskId};
@@ -26,6 +26,17 @@ pub trait Observer {
     fn learn(&mut self, _code: &Rc<Code>) {}
 
     fn run(&mut self, run: Run<'_>);
+
+    /// Asked for after `code` is learnt. Without one, [`Observer::run`] gets all its runs.
+    fn outline(&self, _code: &Code) -> Option<Outline> {
+        None
+    }
+
+    /// Asked for after a run: a class, and a test of a probe's word and tags. The runs that follow are
+    /// passed over while they are of that class and all their probes pass, which is far quicker.
+    fn sieve(&self) -> Option<(u8, impl Fn(u64, Tags) -> bool)> {
+        None::<(u8, fn(u64, Tags) -> bool)>
+    }
 
     /// An instruction whose accesses are no fixed list, or that the runtime emulates: a gather,
     /// `xsave`, `popf`, or some iterations of a `rep` instruction.
@@ -57,6 +68,20 @@ pub struct Operand {
     pub instruction: u8,
     pub kind: OperandKind,
 }
+
+/// What a [sieve](Observer::sieve) needs of some code. The class and the tags are the observer's own.
+pub struct Outline {
+    pub class: u8,
+    pub probes: Box<[Probe]>,
+}
+
+pub struct Probe {
+    /// An index into [`Run::words`].
+    pub word: u16,
+    pub tags: Tags,
+}
+
+pub type Tags = (u32, u64);
 
 /// One execution of some code.
 #[derive(Clone, Copy, Debug)]
@@ -110,7 +135,14 @@ impl Timeline<'_> {
             } else if self.driver.is_at_end(&replica.stopped)
                 || replica.stopped.reason == Reason::Missed
             {
-                return until.map_or(Ok(place), |moment| Err(Error::NoMoment(moment)));
+                if let Some(moment) = until {
+                    return Err(Error::NoMoment(moment));
+                }
+                // The last step lies beyond the timeline, but it checks the digest of all memory.
+                while !replica.stopped.is_last && !self.driver.has_checked_end {
+                    replica.run_observed(messages::Run::default(), &mut Unheard)?;
+                }
+                return Ok(place);
             } else if self.is_interrupted() {
                 return Err(Error::Interrupted);
             }

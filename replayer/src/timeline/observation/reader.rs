@@ -1,6 +1,6 @@
 //! Turns the words of a [stream] into calls of an observer, and counts the ticks between marks.
 
-use super::{Access, Code, Moment, Observer, Operand, Run};
+use super::{Access, Code, Moment, Observer, Operand, Probe, Run, Tags};
 use crate::Error;
 use crate::connection::{Trouble, nonsense};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory};
@@ -20,12 +20,30 @@ pub trait Sink {
     fn words(&mut self, words: &[u64]) -> Result<(), Trouble>;
 }
 
+pub struct Unheard;
+
+impl Sink for Unheard {
+    fn code(&mut self, _: u64, _: u8, _: &[u8]) -> Result<(), Trouble> {
+        Ok(())
+    }
+
+    fn words(&mut self, _: &[u64]) -> Result<(), Trouble> {
+        Ok(())
+    }
+}
+
+/// One fills a cache line.
+#[repr(align(64))]
 struct Known {
     code: Rc<Code>,
     pc: u64,
     /// Coming to an address below this, after the whole of it, takes a tick.
     ticks_below: u64,
-    words: usize,
+    /// The words of a run, with its id.
+    length: usize,
+    /// That of its outline, or else one that no sieve has.
+    class: u16,
+    probes: Box<[Probe]>,
 }
 
 pub struct Reader<'a, O> {
@@ -51,6 +69,33 @@ fn ticks_below(last: &Instruction) -> u64 {
     }
 }
 
+/// Counts the ticks of the runs that pass a sieve. It leaves the last before a mark, which may
+/// have been cut short. By itself, this loop has nearly all that it needs in registers.
+#[inline(never)]
+fn pass_over<'w>(
+    known: &[Known],
+    (class, passes): (u8, impl Fn(u64, Tags) -> bool),
+    mut rest: &'w [u64],
+    mut tick: u64,
+    mut ticks_below: u64,
+) -> (&'w [u64], u64, u64) {
+    // No other item begins with a word that is as low as an id.
+    let code_at = |rest: &[u64]| known.get(*rest.first()? as usize);
+    let Some(mut code) = code_at(rest) else { return (rest, tick, ticks_below) };
+    while code.class == u16::from(class)
+        && let Some(after) = rest.get(code.length..)
+        && let Some(next) = code_at(after)
+        && code
+            .probes
+            .iter()
+            .all(|it| rest.get(1 + usize::from(it.word)).is_some_and(|word| passes(*word, it.tags)))
+    {
+        tick = tick.wrapping_add((code.pc < ticks_below).into());
+        (rest, ticks_below, code) = (after, code.ticks_below, next);
+    }
+    (rest, tick, ticks_below)
+}
+
 impl<'a, O: Observer> Reader<'a, O> {
     pub fn new(observer: &'a mut O, taps: &[u64]) -> Self {
         Self {
@@ -70,10 +115,11 @@ impl<'a, O: Observer> Reader<'a, O> {
         let Moment { task, position, mut events } = self.now;
         let (mut tick, mut ticks_below) = (position.tick, 0);
         loop {
-            let Known { code, pc, words, ticks_below: bound } = self.known.get(rest[0] as usize)?;
+            let Known { code, pc, length, ticks_below: bound, .. } =
+                self.known.get(rest[0] as usize)?;
             tick = tick.wrapping_add((*pc < ticks_below).into());
             ticks_below = *bound;
-            let (mut words, mut instructions) = (rest.get(1..1 + words)?, code.instructions.len());
+            let (mut words, mut instructions) = (rest.get(1..*length)?, code.instructions.len());
             rest = &rest[1 + words.len()..];
             let is_last = stream::split(*rest.first()?).0 != RUN;
             if is_last {
@@ -93,6 +139,8 @@ impl<'a, O: Observer> Reader<'a, O> {
             events = 0;
             if is_last {
                 return Some(rest);
+            } else if let Some(sieve) = self.observer.sieve() {
+                (rest, tick, ticks_below) = pass_over(&self.known, sieve, rest, tick, ticks_below);
             }
         }
     }
@@ -152,10 +200,12 @@ impl<O: Observer> Sink for Reader<'_, O> {
             let kinds = observing::operands(&mut self.info, instruction, is_tapped);
             operands.extend(kinds.map(|kind| Operand { instruction: index, kind }));
         }
-        let (ticks_below, words) = (ticks_below(last), operands.len());
+        let (ticks_below, length) = (ticks_below(last), 1 + operands.len());
         let code = Rc::new(Code { id: self.known.len() as u32, instructions, operands });
         self.observer.learn(&code);
-        self.known.push(Known { code, pc, ticks_below, words });
+        let outline = self.observer.outline(&code).map(|it| (it.class.into(), it.probes));
+        let (class, probes) = outline.unwrap_or((u16::MAX, Box::default()));
+        self.known.push(Known { code, pc, ticks_below, length, class, probes });
         Ok(())
     }
 
