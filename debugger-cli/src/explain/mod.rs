@@ -8,9 +8,10 @@ use crate::status::Failure;
 use crate::{messages, progress, replay, run, text};
 use clap::{Args, ValueHint};
 use model::Explained;
-use retake_debugger::Error;
+use retake_debugger::analysis::budget::checkpoint_budget;
 use retake_debugger::analysis::explain::Explanation;
 use retake_debugger::source::Session;
+use retake_debugger::{Error, culprit};
 use retake_trace_format::Process;
 use std::io::Write;
 use std::path::PathBuf;
@@ -32,6 +33,9 @@ pub fn print(options: &Options, opening: &Opening, out: &mut dyn Write) -> Resul
     let opening =
         Opening { trace: options.trace.clone(), process: options.process, ..opening.clone() };
     let trace = opening.trace()?;
+    let chosen = trace.processes().iter().rfind(|it| Some(it.pid) == options.process);
+    let budget = checkpoint_budget(&trace, chosen.or_else(|| culprit::find(&trace)));
+    let opening = Opening { checkpoint_memory: Some(budget), ..opening };
     let (mut session, _) = opening.open(&trace, &Default::default())?;
     let process = session.debugger.process();
     let explanation =

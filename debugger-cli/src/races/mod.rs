@@ -10,6 +10,7 @@ use clap::{Args, ValueHint};
 pub use model::Listing;
 pub use plain::render;
 use retake_debugger::Error;
+use retake_debugger::analysis::budget::checkpoint_budget;
 use retake_debugger::analysis::races::threaded_spaces;
 use retake_debugger::source::Session;
 use retake_trace_format::{Process, Trace};
@@ -49,7 +50,9 @@ pub fn print(options: &Options, opening: &Opening, out: &mut dyn Write) -> Resul
     let processes = threaded(&trace, &options.processes);
     let listing = match processes.first() {
         Some(first) => {
-            let mut session = open(&trace, first, opening)?;
+            let checkpoint_memory = Some(checkpoint_budget(&trace, processes.iter().copied()));
+            let mut session =
+                open(&trace, first, &Opening { checkpoint_memory, ..opening.clone() })?;
             let listing = find(&mut session, &processes);
             session.take_warnings().iter().for_each(messages::warning);
             listing.map_err(|it| run::failure(&trace, it))?
