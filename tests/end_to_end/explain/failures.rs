@@ -118,6 +118,16 @@ fn an_exit_is_at_the_line_by_which_main_returned() {
 }
 
 #[test]
+fn a_refused_allocation_leads_to_what_made_its_size() {
+    for compiler in ["g++ -O0", "g++ -O2"] {
+        let subject = Subject::build("debugging/huge_size.cc", compiler);
+        subject.record("run");
+        let expected = [("ASKS", "bad_alloc"), ("WRAPS", "makes a value")];
+        subject.assert_explains("run", "wrong_value", &expected);
+    }
+}
+
+#[test]
 fn it_says_when_there_is_no_cause_to_be_found() {
     let subject = Subject::mistakes("-O2");
     subject.record("no_way").exits(0);

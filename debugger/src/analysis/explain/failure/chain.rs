@@ -126,6 +126,11 @@ impl Inquiry<'_, '_> {
     pub(super) fn chain_behind(&mut self, symptom: &Symptom) -> Result<Chain, Error> {
         let bounds = Bounds { links: ASKED_LINKS, ..Bounds::default() };
         let has_values = |chain: &Chain| own_links(chain).count() > 1;
+        if symptom.is_refused_allocation()
+            && let Some(of_size) = self.chain_of_refused_size(symptom, bounds)?
+        {
+            return Ok(of_size);
+        }
         self.go_to_symptom(symptom)?;
         let of_symptom = self.ask(&Question::Symptom, bounds)?;
         let Some(output) = symptom.output.clone().filter(|_| !has_values(&of_symptom)) else {
@@ -136,6 +141,26 @@ impl Inquiry<'_, '_> {
             Ok(_) | Err(Error::Failed(_)) => Ok(of_symptom),
             Err(error) => Err(error),
         }
+    }
+
+    /// The allocator's refusal says nothing, but a size that is absurd was made somewhere.
+    fn chain_of_refused_size(
+        &mut self,
+        symptom: &Symptom,
+        bounds: Bounds,
+    ) -> Result<Option<Chain>, Error> {
+        const ABSURD: u64 = 1 << 32;
+        self.go_to_symptom(symptom)?;
+        // The symptom lies at the user's call, so the last `operator new` is yet to come.
+        let entries = self.session.program()?.symbols_named("_Znwm");
+        let trail = self.trail_ahead(symptom.site.task())?;
+        let is_call = |at: &Moment| entries.iter().any(|it| it.range.start == at.position.pc);
+        let Some(call) = trail.iter().map(|it| it.run().moment(0)).rfind(is_call) else {
+            return Ok(None);
+        };
+        self.go_to(call)?;
+        let is_absurd = self.session.debugger.state(call.task)?.registers[Gpr::Rdi] >= ABSURD;
+        is_absurd.then(|| self.ask(&Question::Register(Gpr::Rdi), bounds)).transpose()
     }
 
     /// Asks at `moment`, on behalf of the claim at `to`.

@@ -8,6 +8,7 @@ use crate::analysis::why::{self, Chain, Link, Role};
 use crate::source::{Failure, FailureKind, Mark};
 use crate::timeline::Place;
 use crate::{Error, Start};
+use retake_symbols::Line;
 use retake_trace_format::index::Ending;
 use retake_trace_format::record::Stream;
 
@@ -48,6 +49,11 @@ fn is_main(function: &str) -> bool {
 }
 
 impl Symptom {
+    pub fn is_refused_allocation(&self) -> bool {
+        self.kind == Some(FailureKind::Exception)
+            && self.claim.values.as_deref().is_some_and(|it| it.starts_with("'std::bad_alloc'"))
+    }
+
     pub fn is_allocator_message(&self) -> bool {
         const WORDS: [&str; 6] =
             ["free()", "malloc", "realloc()", "double free", "corrupted", "munmap_chunk"];
@@ -81,10 +87,9 @@ impl Inquiry<'_, '_> {
         }
         // The optimiser merges returns, and then only the status tells them apart.
         let returns_status = |link: &&Link| {
-            let text = link.line.as_ref().map(|it| self.source_text(it, 0)).unwrap_or_default();
             (link.role, link.feeds) == (Role::Value, None)
                 && link.function.as_deref().is_some_and(is_main)
-                && (text.starts_with("return") || has_word(&text, "ExitCode"))
+                && link.line.as_ref().is_some_and(|it| self.is_return(it))
         };
         let claim = match own_links(chain).find(returns_status) {
             Some(link) => Some(self.claim_of(link, "")),
@@ -101,7 +106,15 @@ impl Inquiry<'_, '_> {
         let trail = self.trail_behind(symptom.site.task(), EXIT_STRETCHES)?;
         let mut passages = self.passages(&trail)?;
         passages.retain(|it| matches!(&it.scopes[..], [only] if is_main(&only.name())));
-        Ok(self.way_out(&passages).map(|(exit, _)| self.claim_at(&exit, "")))
+        // An optimised return may have left no trace, and the line before it did not exit.
+        let exit = self.way_out(&passages).map(|it| it.0).filter(|it| self.is_return(&it.line));
+        let exit = exit.or_else(|| passages.pop().filter(|it| self.is_brace(&it.line)));
+        Ok(exit.map(|it| self.claim_at(&it, "")))
+    }
+
+    fn is_return(&self, line: &Line) -> bool {
+        let text = self.source_text(line, 0);
+        ["return", "ExitCode"].iter().any(|word| has_word(&text, word)) && !has_word(&text, "main")
     }
 
     pub(super) fn go_to_symptom(&mut self, symptom: &Symptom) -> Result<(), Error> {
