@@ -42,6 +42,7 @@ pub fn event(kind: &EventKind<'_>) -> String {
         EventKind::Exit { status, group: true } => format!("exit_group({status}) = ?"),
         EventKind::Exit { status, group: false } => format!("exit({status}) = ?"),
         EventKind::Load => "find shared memory changed".into(),
+        EventKind::Keyframe { .. } => "take a snapshot".into(),
     }
 }
 

@@ -12,7 +12,7 @@ pub fn report(trace: &Trace, divergence: &Divergence) -> String {
     let mut lines = vec![
         format!("the replay diverged in process {pid}, thread {tid}, at {}", divergence.at),
         format!("expected: {}", with_position(&expected)),
-        format!("actual:   {}", actual(divergence.actual, &expected)),
+        format!("actual:   {}", actual(trace, divergence.actual, &expected)),
     ];
     if !divergence.before.is_empty() {
         lines.push("the events before:".into());
@@ -50,7 +50,7 @@ fn with_position(record: &Record) -> String {
     position_and_digest(record).map_or_else(|| text.clone(), |(at, _)| format!("{text}, at {at}"))
 }
 
-fn actual(cause: Cause, expected: &Record) -> String {
+fn actual(trace: &Trace, cause: Cause, expected: &Record) -> String {
     let entering = |call| describe::event(&EventKind::Enter { call });
     match cause {
         Cause::Passed => "the thread ran past that position".into(),
@@ -77,5 +77,16 @@ fn actual(cause: Cause, expected: &Record) -> String {
         }
         Cause::Digest(digest) => format!("other contents (digest {digest:#018x})"),
         Cause::Inaccessible => "that memory is not there".into(),
+        Cause::KeyframeThread(task) => {
+            let tid = trace.task(task).map_or(0, |it| it.tid);
+            format!("thread {tid} has another position or other registers than in the snapshot")
+        }
+        Cause::KeyframeMemory(range) => {
+            format!(
+                "memory from {:#x} to {:#x} differs from the snapshot",
+                range.start,
+                range.end()
+            )
+        }
     }
 }

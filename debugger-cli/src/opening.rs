@@ -135,8 +135,10 @@ impl Opening {
     ) -> Result<(Session<'a>, Stop), Failure> {
         let budget = self.checkpoint_memory.unwrap_or(DEFAULT_BUDGET);
         let settings = Settings { budget, interrupt: Arc::clone(interrupt) };
-        let (process, start) =
-            (self.choose(trace)?, if let At::Start(it) = self.at { it } else { Start::Beginning });
+        let (process, start) = (
+            self.choose(trace)?,
+            if let At::Start(it) = self.at { it } else { Start::LastKeyframe },
+        );
         let opened =
             Debugger::open(trace, process, start, settings).and_then(|(debugger, stop)| {
                 let mut session = Session::new(debugger, &stop, Rc::new(self.source_map()));

@@ -2,8 +2,8 @@
 
 use crate::status::{Failure, Status};
 use crate::{
-    events, explain, gdb, info, list, order, pack, prompt, races, remove, report, run, store, text,
-    why,
+    events, explain, gdb, history, info, list, order, pack, prompt, races, remove, report, run,
+    store, text, why,
 };
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
@@ -61,7 +61,8 @@ enum Command {
     #[command(after_help = "\
 Examples:
   replay run                        Replay the latest trace
-  replay run crash.trace -p 4242    Replay one process of a trace")]
+  replay run crash.trace -p 4242    Replay one process of a trace
+  replay run --from -10s            Replay the last ten seconds")]
     Run(RunOptions),
 
     /// Debug a recording in gdb, forwards and backwards
@@ -149,6 +150,26 @@ Examples:
   replay pack traces/ -o upload --encrypt-to age1...  Pack each trace in a folder")]
     Pack(pack::Options),
 
+    /// Copy out what a recording that is still running has kept, and leave it running
+    #[command(after_help = "\
+Examples:
+  replay save \"$(pidof redis-server)\" -o slow.trace")]
+    Save(history::save::Options),
+
+    /// Replay once and store snapshots in the trace, from which every later command can start
+    #[command(after_help = "\
+Examples:
+  replay index long.trace
+  replay index --every 10s long.trace    Fewer of them, for a smaller trace")]
+    Index(history::index::Options),
+
+    /// Write a part of a trace as a smaller one, in which moments keep their names
+    #[command(after_help = "\
+Examples:
+  replay trim --from 2:1803:401136 crash.trace -o short.trace
+  replay trim --from -5s -p 4242 crash.trace    The last five seconds of one process")]
+    Trim(history::trim::Options),
+
     /// List traces, oldest first
     #[command(after_help = "\
 Examples:
@@ -193,6 +214,8 @@ pub struct RunOptions {
     /// Replay only these processes
     #[arg(short, long = "process", value_name = "PID", value_delimiter = ',')]
     pub processes: Vec<u32>,
+    #[command(flatten)]
+    pub window: history::window::Window,
 }
 
 pub fn main() -> ExitCode {
@@ -231,6 +254,9 @@ pub fn main() -> ExitCode {
         Command::Why(options) => print(|out| why::print(&options, &cli.debugger.opening, out)),
         Command::Races(options) => print(|out| races::print(&options, &cli.debugger.opening, out)),
         Command::Pack(options) => pack::run(&options),
+        Command::Save(options) => history::save::run(&options),
+        Command::Index(options) => history::index::run(&options),
+        Command::Trim(options) => history::trim::run(&options),
         Command::Events(options) => print(|out| events::print(&options, out)),
         Command::Order(options) => print(|out| order::print(&options, &cli.debugger.opening, out)),
         Command::Ls { json, folder } => print(|out| list::print(folder.as_deref(), json, out)),

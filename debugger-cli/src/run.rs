@@ -5,10 +5,10 @@ use crate::status::{Failure, Status};
 use crate::{RunOptions, describe, divergence, messages, replay, store};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use retake_replayer::{Error, Observer, Options};
-use retake_trace_format::Trace;
 use retake_trace_format::cpu::Model;
 use retake_trace_format::index::Ending;
 use retake_trace_format::record::Stream;
+use retake_trace_format::{Trace, TraceWriter};
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -54,6 +54,11 @@ pub(crate) fn open(given: Option<&Path>, processes: &[u32]) -> Result<Trace, Fai
     has_memory.map_err(|error| failure(&trace, error))?;
     replay::check_processes(&trace, processes)?;
     retake_replayer::check_processor(&trace).map_err(|error| failure(&trace, error))?;
+    if trace.begins_late() && TraceWriter::is_writing(trace.folder()) {
+        messages::warning(
+            "this recording is still running, and drops its oldest files; `replay save PID` makes a copy that stays",
+        );
+    }
     let mut progress = Progress::new("checking the trace");
     trace.verify(&mut |done, total| progress.set(done, total))?;
     drop(progress);
@@ -68,6 +73,14 @@ pub(crate) fn open(given: Option<&Path>, processes: &[u32]) -> Result<Trace, Fai
 
 fn replay(options: &RunOptions) -> Result<(), Failure> {
     let trace = open(options.trace.as_deref(), &options.processes)?;
+    let (was_finished, begins_late) = (trace.is_finished(), trace.begins_late());
+    let is_trimmed = trace.is_closed();
+    let trace = options.window.apply(trace, &options.processes)?;
+    if begins_late {
+        messages::note(
+            "the trace lacks some of what came before its history; `replay info` says where that starts",
+        );
+    }
     let mut console = Console::new();
     let options = Options {
         processes: options.processes.clone(),
@@ -79,7 +92,9 @@ fn replay(options: &RunOptions) -> Result<(), Failure> {
     drop(console);
     result.map_err(|error| failure(&trace, error))?;
     flushed?;
-    if !trace.is_finished() {
+    if !was_finished && is_trimmed {
+        messages::note("the trace was trimmed; the recording went on past its end");
+    } else if !was_finished {
         messages::note(
             "the recording was cut short; the replay is exact up to its last complete cut",
         );
@@ -111,7 +126,10 @@ pub(crate) fn failure(trace: &Trace, error: Error) -> Failure {
         Error::Trace(error) => error.into(),
         Error::Unsupported(_) => Failure::new(Status::Unsupported, error),
         Error::Output(error) => error.into(),
-        Error::NoMoment(_) => Failure::new(Status::Usage, error),
+        Error::NoMoment(_)
+        | Error::BeforeHistory { .. }
+        | Error::NoHistory(_)
+        | Error::EmptyWindow(_) => Failure::new(Status::Usage, error),
         Error::Failed(_) | Error::Interrupted => Failure::new(Status::Failed, error),
     }
 }

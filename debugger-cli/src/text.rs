@@ -103,6 +103,15 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     }
 }
 
+/// A bare number is in seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.trim().parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+    let duration = seconds.or_else(|| humantime::parse_duration(text).ok());
+    duration
+        .filter(|it| !it.is_zero())
+        .ok_or("give a time above zero, such as 90, 0.5 or 10m".into())
+}
+
 /// Nanoseconds since 1970 in RFC 3339, in UTC and to the millisecond.
 pub fn time(nanoseconds: u64) -> String {
     humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_nanos(nanoseconds)).to_string()

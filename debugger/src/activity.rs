@@ -1,7 +1,7 @@
 //! When each thread of an address space runs, from its log alone.
 
 use crate::Error;
-use crate::timeline::WORK_OF_RECORD;
+use crate::timeline::{Place, WORK_OF_RECORD};
 use retake_trace_format::record::Record;
 use retake_trace_format::{SpaceId, TaskId, Trace};
 use std::collections::BTreeMap;
@@ -27,6 +27,17 @@ pub struct Activity {
 impl Activity {
     pub fn of(trace: &Trace, space: SpaceId) -> Result<Self, Error> {
         let mut activity = Self { lanes: BTreeMap::new(), total_work: 0, work_of_cell: 1 };
+        if let Some(start) =
+            trace.history(space).map(|it| trace.start_of(space, it)).transpose()?.flatten()
+        {
+            activity.total_work = Place::of(&start).work;
+            for thread in &start.state.threads {
+                let life = activity.total_work..activity.total_work;
+                activity
+                    .lanes
+                    .insert(thread.task, Lane { life, ticks: thread.tick, ..Lane::default() });
+            }
+        }
         trace.find_record(space, |task, record| {
             match record {
                 Record::Event(event) => activity.add(task, event.at.tick),
@@ -56,7 +67,7 @@ impl Activity {
             .lanes
             .entry(task)
             .or_insert_with(|| Lane { life: start..start, ..Lane::default() });
-        (lane.ticks, lane.life.end) = (tick, self.total_work);
+        (lane.ticks, lane.life.end) = (lane.ticks.max(tick), self.total_work);
         lane.has_run.resize(cells.end.max(lane.has_run.len()), false);
         lane.has_run[cells].fill(true);
     }

@@ -43,7 +43,8 @@ enum Blame {
     PassedOn,
 }
 
-/// The command itself, if it succeeded or no descendant is to blame.
+/// The command itself, if it succeeded or no descendant is to blame. If the trace has dropped that
+/// process, the likeliest of those that it has.
 pub fn find(trace: &Trace) -> Option<&Process> {
     let processes = trace.processes();
     let mut children = vec![Vec::new(); processes.len()];
@@ -62,7 +63,12 @@ pub fn find(trace: &Trace) -> Option<&Process> {
             None => break,
         }
     }
-    processes.get(chosen)
+    if !crate::is_dropped(trace, &processes[chosen]) {
+        return processes.get(chosen);
+    }
+    let kept = || processes.iter().filter(|it| !crate::is_dropped(trace, it));
+    let crashed = kept().rfind(|it| has_crashed(trace, it));
+    crashed.or_else(|| kept().find(|it| has_failed(it))).or_else(|| kept().next())
 }
 
 /// One that was still there when the recording was cut short may be what hung.
@@ -112,5 +118,5 @@ fn killer(trace: &Trace, process: &Process) -> Option<u32> {
         let pid = word(16).filter(|_| word(8) <= Some(libc::SI_USER)).map(|pid| pid as u32);
         process.tasks.contains(&task).then_some(pid)
     };
-    trace.find_record(crate::last_space(trace, process), sender).ok()??
+    trace.find_recent_record(crate::last_space(trace, process), sender).ok()??
 }

@@ -87,7 +87,7 @@ impl Debugger<'_> {
     pub fn images_of_all_time(&mut self) -> Result<Vec<Image>, Error> {
         let (trace, mut images) = (self.trace, self.images()?);
         for space in trace.lineage(self.timeline.space()) {
-            let interruption = trace.find_record(space, |_, record| {
+            let interruption = trace.find_recent_record(space, |_, record| {
                 if let Record::Effect(Effect::Map { range, mapping }) = record {
                     let file = mapping.file.map(|it| (it.id, range.start.wrapping_sub(it.offset)));
                     let protection = mapping.protection;

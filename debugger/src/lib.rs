@@ -10,7 +10,9 @@ pub mod source;
 pub mod suspects;
 pub mod waits;
 
-use retake_replayer::timeline::{Direction, Moment, Motion, Settings, Stop, TaskState, Timeline};
+use retake_replayer::timeline::{
+    Direction, Moment, Motion, Near, Settings, Stop, TaskState, Timeline,
+};
 use retake_trace_format::index::{Birth, Origin, Task};
 use retake_trace_format::{Process, Range, SpaceId, TaskId, Trace};
 use std::sync::atomic::Ordering;
@@ -26,9 +28,12 @@ const MAX_NAME: usize = 15;
 /// Where a debugger stands when it opens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Start {
-    /// The first instruction after the process's last exec, or else after its fork.
+    /// The first instruction after the process's last exec, or else after its fork. In a trace that
+    /// has dropped that, where its history begins.
     #[default]
     Beginning,
+    /// The nearest to the end that needs no replay. Without a keyframe, it is the beginning.
+    LastKeyframe,
     End,
     Moment(Moment),
 }
@@ -61,13 +66,28 @@ fn first_task<'a>(trace: &'a Trace, process: &Process, space: Option<SpaceId>) -
 /// The index can list a task that was born past the cut, or killed before it ran.
 fn has_run(trace: &Trace, task: &Task) -> bool {
     // Damage is left for the replay to report.
-    let first = trace.find_record(task.space, |id, _| (id == task.id).then_some(()));
-    !matches!(first, Ok(None))
+    let first = || trace.find_record(task.space, |id, _| (id == task.id).then_some(()));
+    let is_first = trace.space(task.space).is_some_and(|space| space.first_task == task.id);
+    let begins_late = trace.history(task.space).is_some() && !trace.has_origin(task.space);
+    (is_first && begins_late) || !matches!(first(), Ok(None))
 }
 
 /// Whether the recording has any moment of it.
 pub fn has_begun(trace: &Trace, process: &Process) -> bool {
     process.tasks.first().and_then(|task| trace.task(*task)).is_some_and(|it| has_run(trace, it))
+}
+
+/// Where the trace's history of `process` begins, unless that is its birth.
+pub fn late_start(trace: &Trace, process: &Process) -> Result<Option<Moment>, Error> {
+    let space = last_space(trace, process);
+    let keyframe = trace.history(space).map(|it| trace.start_of(space, it)).transpose()?.flatten();
+    Ok(keyframe.map(|it| timeline::Place::of(&it).moment))
+}
+
+/// Whether the trace has dropped all of it, and lists it only for the sake of its descendants.
+pub fn is_dropped(trace: &Trace, process: &Process) -> bool {
+    let mut tasks = process.tasks.iter().filter_map(|task| trace.task(*task));
+    tasks.all(|task| trace.history(task.space).is_none())
 }
 
 /// Of the spaces in which `process` has run, the last.
@@ -96,22 +116,29 @@ impl<'a> Debugger<'a> {
             _ => (process, last_space_with_moments(trace, process)),
         };
         let space = first_task(trace, process, space).space;
-        let mut debugger = Self::in_space(trace, process, space, settings)?;
+        let near = match start {
+            Start::Beginning => Near::Beginning,
+            Start::LastKeyframe | Start::End => Near::End,
+            Start::Moment(moment) => Near::Moment(moment),
+        };
+        let mut debugger = Self::near(trace, process, space, settings, near)?;
         let stop = match start {
             Start::Beginning => debugger.restart()?,
+            Start::LastKeyframe => debugger.go_to_keyframe(0)?,
             Start::End => debugger.timeline.go_to_end()?,
             Start::Moment(moment) => debugger.timeline.go_to(moment)?,
         };
         Ok((debugger, stop))
     }
 
-    fn in_space(
+    fn near(
         trace: &'a Trace,
         process: &'a Process,
         space: SpaceId,
         settings: Settings,
+        near: Near,
     ) -> Result<Self, Error> {
-        let timeline = Timeline::open(trace, space, &settings)?;
+        let timeline = Timeline::open_near(trace, space, &settings, near)?;
         Ok(Self { trace, process, settings, timeline, images: images::Cache::default() })
     }
 
@@ -148,10 +175,26 @@ impl<'a> Debugger<'a> {
             first_task(self.trace, self.process, Some(self.timeline.space())).id,
             self.timeline.beginning(),
         );
-        if task == beginning.moment.task {
+        let start = Moment { task, ..Moment::default() };
+        if self.owns_space() || self.timeline.check_is_in_history(start).is_err() {
             self.timeline.go_to_place(beginning)
         } else {
             self.timeline.go_to_start_of(task)
+        }
+    }
+
+    /// A vfork child is only a guest in its parent's.
+    fn owns_space(&self) -> bool {
+        let first = self.trace.space(self.timeline.space()).map(|space| space.first_task);
+        first.is_some_and(|task| self.process.tasks.contains(&task))
+    }
+
+    /// Goes to the keyframe that has `later` others after it, or else to the beginning.
+    pub fn go_to_keyframe(&mut self, later: usize) -> Result<Stop, Error> {
+        let place = self.timeline.keyframes().nth_back(later).filter(|_| self.owns_space());
+        match place {
+            Some(place) => self.timeline.go_to_place(place),
+            None => self.restart(),
         }
     }
 

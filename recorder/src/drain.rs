@@ -1,8 +1,10 @@
 //! Moves the tasks' logs from their rings to the trace, on a thread of its own.
 
+use crate::keyframes::{Archive, Extent};
 use crate::segment::{Segment, SlotIndex, futex_wait, futex_wake};
 use retake_record_runtime::protocol::RING_SIZE;
 use retake_trace_format::index::Entry;
+use retake_trace_format::keyframe::{Keyframe, State};
 use retake_trace_format::record::{Record, split_frame};
 use retake_trace_format::{Codec, SpaceId, TaskId, TraceWriter};
 use std::collections::BTreeMap;
@@ -14,6 +16,7 @@ use std::time::{Duration, Instant};
 
 /// A heartbeat is asked for in one flush and written in the next, and both fit in 100 ms.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(40);
+const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
 /// Between flushes, a ring is drained only if it holds this much.
 const WORTH_A_CHUNK: u64 = RING_SIZE as u64 / 8;
 const CACHE_LINE: usize = 64;
@@ -27,6 +30,8 @@ enum Order {
     Attach(SlotIndex, Tap),
     /// The task is gone. Its slot comes back once it is empty.
     Retire(SlotIndex),
+    /// The space stands still in this state, and its log is to go on in a new segment.
+    Cut(SpaceId, State, Sender<Keyframe>),
     Flush,
     Finish,
 }
@@ -54,11 +59,13 @@ impl<'scope> Drain<'scope> {
         scope: &'scope Scope<'scope, '_>,
         segment: &'scope Segment,
         writer: &'scope TraceWriter,
+        archive: Option<&'scope Archive<'scope>>,
     ) -> io::Result<Self> {
         let (orders, inbox) = mpsc::channel();
         let (outbox, returned) = mpsc::channel();
         let (taps, frames, gives_way_until) = Default::default();
-        let mut worker = Worker { segment, writer, inbox, outbox, taps, frames, gives_way_until };
+        let mut worker =
+            Worker { segment, writer, archive, inbox, outbox, taps, frames, gives_way_until };
         let thread = std::thread::Builder::new().spawn_scoped(scope, move || worker.run())?;
         Ok(Self {
             segment,
@@ -106,6 +113,13 @@ impl<'scope> Drain<'scope> {
         self.order(Order::Retire(slot), false);
     }
 
+    /// Returns the keyframe, with all that follows from the log.
+    pub fn cut(&self, space: SpaceId, state: State) -> Option<Keyframe> {
+        let (reply, answer) = mpsc::channel();
+        self.order(Order::Cut(space, state, reply), true);
+        answer.recv().ok()
+    }
+
     /// Flushes once more.
     pub fn finish(&mut self) -> io::Result<()> {
         self.order(Order::Finish, true);
@@ -123,6 +137,7 @@ impl Drop for Drain<'_> {
 struct Worker<'a> {
     segment: &'a Segment,
     writer: &'a TraceWriter,
+    archive: Option<&'a Archive<'a>>,
     inbox: Receiver<Order>,
     outbox: Sender<SlotIndex>,
     /// By slot.
@@ -154,8 +169,13 @@ impl Worker<'_> {
     fn serve(&mut self) -> io::Result<()> {
         let shared = self.segment.shared();
         let (mut next_flush, mut conflicts) = (Instant::now() + FLUSH_INTERVAL, 0);
+        let longest_sleep = match self.archive.map(|it| it.retention().interval()) {
+            Some(Extent::Time(interval)) => interval.max(SHORTEST_SLEEP),
+            _ => FLUSH_INTERVAL,
+        };
         loop {
-            futex_wait(&shared.doorbell.0, 0, next_flush.saturating_duration_since(Instant::now()));
+            let sleep = next_flush.saturating_duration_since(Instant::now()).min(longest_sleep);
+            futex_wait(&shared.doorbell.0, 0, sleep);
             shared.doorbell.0.store(0, Ordering::SeqCst);
             // Drawn before anything is looked at, so that all before it is found.
             let stamp = shared.draw_stamp();
@@ -165,9 +185,15 @@ impl Worker<'_> {
                     Order::Attach(slot, tap) => _ = self.taps.insert(slot.0, tap),
                     Order::Retire(slot) => {
                         self.drain(slot, true)?;
-                        self.taps.remove(&slot.0);
+                        if let Some((tap, archive)) = self.taps.remove(&slot.0).zip(self.archive) {
+                            let now = archive.now();
+                            archive.retention().retire(tap.space, tap.task, now);
+                        }
                         self.segment.slot(slot).reset();
                         let _ = self.outbox.send(slot);
+                    }
+                    Order::Cut(space, state, reply) => {
+                        self.cut(space, state)?.map(|keyframe| reply.send(keyframe));
                     }
                     Order::Flush => flushes = true,
                     Order::Finish => (flushes, finishes) = (true, true),
@@ -190,7 +216,39 @@ impl Worker<'_> {
             if finishes {
                 return Ok(());
             }
+            self.invite();
         }
+    }
+
+    fn invite(&self) {
+        let Some(archive) = self.archive else { return };
+        let (now, retention) = (archive.now(), archive.retention());
+        for (index, tap) in &self.taps {
+            let (slot, is_due) =
+                (self.segment.slot(SlotIndex(*index)), retention.is_due(tap.space, now));
+            if slot.is_invited.load(Ordering::Relaxed) != is_due {
+                slot.is_invited.store(is_due, Ordering::Relaxed);
+            }
+        }
+    }
+
+    fn cut(&mut self, space: SpaceId, state: State) -> io::Result<Option<Keyframe>> {
+        let Some(archive) = self.archive else { return Ok(None) };
+        let slots = self.taps.iter().filter(|(_, tap)| tap.space == space).map(|(slot, _)| *slot);
+        self.gives_way_until = None;
+        for slot in slots.collect::<Vec<_>>() {
+            self.drain(SlotIndex(slot), true)?;
+        }
+        let (stamp, now) = (self.segment.shared().draw_stamp(), archive.now());
+        let Some(mut keyframe) = archive.retention().cut(space, state, stamp, now) else {
+            return Ok(None);
+        };
+        self.writer.begin_segment((space, keyframe.id))?;
+        for thread in &mut keyframe.state.threads {
+            thread.cursor.chunk = self.writer.next_chunk(thread.task)?;
+        }
+        self.invite();
+        Ok(Some(keyframe))
     }
 
     fn drain(&mut self, index: SlotIndex, fully: bool) -> io::Result<()> {
@@ -231,6 +289,9 @@ impl Worker<'_> {
                 .encode(&mut frame)
                 .expect("the record is short");
             self.frames.extend_from_slice(&frame[..length]);
+        }
+        if let Some(archive) = self.archive.filter(|_| !self.frames.is_empty()) {
+            archive.retention().add_frames(tap.space, tap.task, &self.frames);
         }
         // Threads that run in parallel have a use for the processor that this is taking.
         let codec = if self.gives_way_until.is_some() { Codec::Lz4 } else { Codec::Zstd };

@@ -99,6 +99,10 @@ impl Loader {
         Self { runtime, vdso: None }
     }
 
+    pub fn vdso_file(&self) -> Option<FileId> {
+        self.vdso.as_ref().map(|(_, id)| *id)
+    }
+
     /// Fills in what `boot` says about the program, and leaves the tracee ready to start the
     /// runtime. If this fails, the tracee can still run natively.
     pub fn load(

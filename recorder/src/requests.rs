@@ -78,6 +78,11 @@ impl Supervisor<'_> {
                 "internal error in process {pid}, which was ended: {}",
                 text()?
             )),
+            Some(Request::Keyframe) => {
+                let id = self.grant_keyframe(tracee, Range::new(first, second));
+                registers.rax = id.map_or(UNANSWERED, |id| id.0);
+            }
+            Some(Request::NoTwin) => self.twin_failed(tracee.tid(), first as i32),
             None => registers.rax = UNANSWERED,
         }
         tracee.set_registers(&registers)

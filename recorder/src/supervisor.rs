@@ -1,9 +1,12 @@
 //! Follows the command's threads and processes from launch until they end or are let go.
 
+mod keyframes;
+
 use crate::chaos::Director;
 use crate::drain::Drain;
 use crate::exec::{self, Loader, Problem};
 use crate::job_control::JobControl;
+use crate::keyframes::{Archive, Retention, Twins};
 use crate::leak_check::LeakCheckers;
 use crate::librarian::Librarian;
 use crate::notices::Notices;
@@ -14,17 +17,21 @@ use anyhow::{Context, anyhow};
 use retake_record_runtime::protocol::{Inherited, Newborn, Settings};
 use retake_trace_format::cpu::Features;
 use retake_trace_format::index::{self, Birth, Ending, Entry, Header, Origin};
-use retake_trace_format::{SnapshotCache, SpaceId, TaskId, TraceWriter};
+use retake_trace_format::{SnapshotCache, SpaceId, Stamp, TaskId, TraceWriter};
 use retake_tracee::{Cause, Event, SignalState, Status, Stopped, Tid, Tracing};
 use retake_translations::Store;
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
+
+/// A child reports long before this many other tasks have ended after its creator.
+const REMEMBERED_CREATORS: usize = 1 << 14;
 
 /// A traced thread that runs under the runtime.
 #[derive(Clone, Copy)]
 struct Live {
     task: TaskId,
+    space: SpaceId,
     slot: SlotIndex,
     pid: u32,
     is_stopped: bool,
@@ -38,6 +45,7 @@ pub struct Supervisor<'a> {
     pub snapshots: Snapshots<'a>,
     pub librarian: Option<&'a Librarian<'a>>,
     drain: Drain<'a>,
+    twins: Option<Twins<'a>>,
     loader: Loader,
     job: JobControl,
     notices: Notices,
@@ -48,6 +56,8 @@ pub struct Supervisor<'a> {
     live: HashMap<Tid, Live>,
     /// Each task's process and space. A creator may be gone before its child reports.
     origins: HashMap<TaskId, (u32, SpaceId)>,
+    /// The tasks among those that are gone, the earliest first.
+    retired: VecDeque<TaskId>,
     /// A new thread and its creator each report it, in either order. These have had one report.
     awaited: HashSet<Tid>,
     unannounced: HashSet<Tid>,
@@ -70,6 +80,7 @@ pub fn supervise(
     writer: &TraceWriter,
 ) -> Result<Outcome, Error> {
     let store = options.cache.as_deref().and_then(Store::open);
+    let retention = Retention::new(options.history);
     let settings = Settings {
         seed: header.seed,
         shown_features: header.features,
@@ -80,6 +91,7 @@ pub fn supervise(
         stores_output: options.stores_output,
         audit: options.audit,
         has_library: store.is_some(),
+        takes_keyframes: retention.is_some(),
     };
     let mut segment = Segment::create(settings).context(
         "cannot create System V shared memory (check `ulimit -v`, kernel.shmmax and kernel.shmmni)",
@@ -87,11 +99,15 @@ pub fn supervise(
     options.chaos.iter().for_each(|plan| segment.set_plan(plan.for_runtime()));
     let mut launched = options.command.start(signals, Tracing::Bound)?;
     let librarian = store.map(|store| Librarian::new(&segment, store, header.features));
+    let archive = retention.map(|it| Archive::new(writer, segment.shared(), it));
     std::thread::scope(|scope| {
         let cache = options.cache.as_deref().and_then(SnapshotCache::open);
         let director = options.chaos.as_ref().map(|it| Director::new(it, &segment.shared().chaos));
-        let drain = Drain::start(scope, &segment, writer).inspect_err(|_| launched.tid.kill());
-        let drain = drain.context("cannot start a thread (check `ulimit -u` and free memory)")?;
+        let threads = Drain::start(scope, &segment, writer, archive.as_ref()).and_then(|drain| {
+            Ok((drain, archive.as_ref().map(|it| Twins::start(scope, it)).transpose()?))
+        });
+        let (drain, twins) = (threads.inspect_err(|_| launched.tid.kill()))
+            .context("cannot start a thread (check `ulimit -u` and free memory)")?;
         let _learning = librarian.as_ref().map(|librarian| librarian.start(scope));
         let mut supervisor = Supervisor {
             segment: &segment,
@@ -99,6 +115,7 @@ pub fn supervise(
             snapshots: Snapshots { writer, shared: segment.shared(), cache, director },
             librarian: librarian.as_ref(),
             drain,
+            twins,
             loader: Loader::new(),
             job: JobControl::new(launched.tid, options.timeout),
             notices: Notices::new(options.warn),
@@ -107,6 +124,7 @@ pub fn supervise(
             status: None,
             live: HashMap::new(),
             origins: HashMap::new(),
+            retired: VecDeque::new(),
             awaited: HashSet::new(),
             unannounced: HashSet::new(),
             failure: None,
@@ -141,6 +159,7 @@ impl Supervisor<'_> {
             if self.job.time_runs_out() {
                 self.time_out(options.timeout.unwrap_or_default());
             }
+            self.collect_keyframes();
             if let Some(event) = retake_tracee::poll() {
                 self.handle(event);
                 if self.status.is_some() && !options.wait && !self.has_timed_out {
@@ -215,12 +234,15 @@ impl Supervisor<'_> {
             Event::Stopped(tracee, cause) => (tracee, cause),
         };
         let tid = tracee.tid();
-        if !self.live.contains_key(&tid) && tid != self.command {
+        if !self.live.contains_key(&tid) && tid != self.command && !self.is_twin(tid) {
             self.first_report(tid);
             if self.adopt(&mut tracee).is_none() {
                 tracee.detach(0);
                 return;
             }
+        }
+        if self.is_twin(tid) {
+            return self.twin_stopped(tracee, cause);
         }
         let live = self.live.get_mut(&tid).map(|live| {
             live.is_stopped = matches!(cause, Cause::JobControl(_));
@@ -300,6 +322,9 @@ impl Supervisor<'_> {
         let mut registers = tracee.registers().ok()?;
         let Newborn { task, space, creator, is_thread } =
             Newborn::unpack([registers.r12, registers.r13]);
+        if task == Newborn::TWIN {
+            return self.twins.as_mut().map(|twins| twins.adopt(tracee.tid(), creator));
+        }
         let Some(slot) = self.reserve_slot() else {
             // It must not run unlogged beside others that are still logged.
             self.segment.shared().let_go.store(true, Ordering::SeqCst);
@@ -307,11 +332,8 @@ impl Supervisor<'_> {
         };
         let &(parent_pid, parent_space) = self.origins.get(&creator)?;
         if space != parent_space {
-            self.append(&Entry::Space(index::Space {
-                id: space,
-                first_task: task,
-                origin: Origin::Fork { parent: parent_space },
-            }));
+            let origin = Origin::Fork { parent: parent_space, stamp: Stamp(registers.r15) };
+            self.found(index::Space { id: space, first_task: task, origin });
         }
         let tid = tracee.tid();
         let (pid, birth) = if is_thread {
@@ -328,18 +350,29 @@ impl Supervisor<'_> {
     fn enrol(&mut self, entry: index::Task, slot: SlotIndex) {
         let index::Task { id: task, space, pid, tid, .. } = entry;
         self.append(&Entry::Task(entry));
+        self.twins.as_ref().inspect(|it| it.archive.retention().add_task(space, task));
         self.drain.attach(slot, space, task);
         self.origins.insert(task, (pid, space));
-        self.live
-            .insert(Tid(tid as i32), Live { task, slot, pid, is_stopped: false, is_zombie: false });
+        self.live.insert(
+            Tid(tid as i32),
+            Live { task, space, slot, pid, is_stopped: false, is_zombie: false },
+        );
     }
 
     fn retire(&mut self, live: Live) {
         self.segment.shared().unlock_outputs(live.task, futex_wake);
+        self.twins.iter_mut().for_each(|twins| twins.revoke(live.task));
         self.drain.retire(live.slot);
+        self.retired.push_back(live.task);
+        if self.retired.len() > REMEMBERED_CREATORS {
+            self.retired.pop_front().and_then(|task| self.origins.remove(&task));
+        }
     }
 
     fn ended(&mut self, tid: Tid, status: Status) {
+        if self.twins.as_mut().is_some_and(|twins| twins.ended(tid)) {
+            return;
+        }
         let is_command = tid == self.command && self.status.is_none();
         if is_command {
             self.status = Some(status);
@@ -359,6 +392,7 @@ impl Supervisor<'_> {
                 }
             };
             self.append(&Entry::Ended { task: live.task, ending });
+            self.twins.as_ref().inspect(|twins| twins.process_ended(live.pid));
         }
     }
 
@@ -465,7 +499,7 @@ impl Supervisor<'_> {
         let (task, space, stamp) = (shared.new_task(), shared.new_space(), shared.draw_stamp());
         (boot.task, boot.space, boot.stamp) = (task, space, stamp);
         let origin = Origin::Exec { stamp, executable: executable.to_vec(), arguments };
-        self.append(&Entry::Space(index::Space { id: space, first_task: task, origin }));
+        self.found(index::Space { id: space, first_task: task, origin });
         let birth = caller.map_or(Birth::Root, |caller| Birth::Exec { caller: caller.task });
         self.enrol(
             index::Task { id: task, space, pid: tid.0 as u32, tid: tid.0 as u32, birth },
@@ -477,6 +511,7 @@ impl Supervisor<'_> {
     /// Closes the trace, lets go of whatever still runs, and waits for the command.
     fn conclude(mut self) -> Outcome {
         self.segment.shared().let_go.store(true, Ordering::SeqCst);
+        self.twins.iter_mut().for_each(Twins::finish);
         let drained = self.drain.finish();
         let is_whole = drained.is_ok();
         self.check_write(drained);

@@ -5,9 +5,15 @@ use crate::feed::Feed;
 use crate::process::{Process, socket_pair};
 use crate::{Divergence, Error, Injection};
 use retake_replay_runtime::protocol::{Report, Setup};
-use retake_trace_format::{FileId, SpaceId, Trace, TraceError};
+use retake_trace_format::keyframe::Keyframe;
+use retake_trace_format::{FileId, KeyframeId, PAGE, SpaceId, Trace, TraceError};
+use std::collections::HashSet;
 use std::io;
 use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// The most bytes of a keyframe's pages in one message.
+const MAX_PAGES: usize = 128 << 10;
 
 /// Why a conversation stopped early.
 pub enum Trouble {
@@ -62,13 +68,16 @@ pub struct Connection<'a> {
     pub space: SpaceId,
     pub process: Process,
     pub feed: Feed<'a>,
+    /// The keyframes with which this replay, or a copy of it, has been found to agree.
+    pub agreed: Arc<Mutex<HashSet<KeyframeId>>>,
 }
 
 impl<'a> Connection<'a> {
-    /// Sets `process` to replay `space` from its start.
+    /// Sets `process` to replay `space` from a keyframe, or else from its origin.
     pub fn begin(
         trace: &'a Trace,
         space: SpaceId,
+        start: Option<&Keyframe>,
         process: Process,
         injection: Option<Injection>,
         purpose: Purpose,
@@ -77,7 +86,8 @@ impl<'a> Connection<'a> {
             trace,
             space,
             process,
-            feed: Feed::new(trace.schedule(space)?, purpose == Purpose::Debug)?,
+            feed: Feed::new(trace.schedule_from(space, start)?, purpose == Purpose::Debug)?,
+            agreed: Arc::default(),
         };
         let setup = Setup {
             space,
@@ -86,12 +96,65 @@ impl<'a> Connection<'a> {
             library: (purpose == Purpose::RunWithBundles).then_some(trace.header().features),
             injection,
             is_debugged: purpose == Purpose::Debug,
+            is_resumed: start.is_some(),
         };
         // If this fails, the process has left a last report that says why.
         let _ = connection
             .process
             .send(postcard::to_slice(&setup, &mut [0; 128]).expect("a setup is short"));
-        Ok(connection)
+        match start.map(|keyframe| connection.restore(keyframe)) {
+            Some(Err(trouble)) => Err(connection.explain(trouble)),
+            _ => Ok(connection),
+        }
+    }
+
+    fn restore(&mut self, keyframe: &Keyframe) -> Result<(), Trouble> {
+        let _ = self.process.send(&postcard::to_allocvec(keyframe).expect("it is plain data"));
+        loop {
+            match self.process.receive().map_err(lost)? {
+                Report::File(id) => self.send_file(id)?,
+                Report::Pages => return self.send_pages(keyframe.id),
+                report => return Err(unexpected(report, &self.feed)),
+            }
+        }
+    }
+
+    fn send_pages(&mut self, id: KeyframeId) -> Result<(), Trouble> {
+        let mut pages = self.trace.pages(self.space, id)?;
+        let (mut page, mut message, mut end) = ([0; PAGE as usize], Vec::new(), 0);
+        loop {
+            let next = pages.read(&mut page)?;
+            if !message.is_empty() && (next != Some(end) || message.len() > MAX_PAGES) {
+                // The process has left a last report that says why.
+                if self.process.send(&message).is_err() {
+                    return Ok(());
+                }
+                message.clear();
+            }
+            let Some(address) = next else {
+                let _ = self.process.send(&[]);
+                return Ok(());
+            };
+            if message.is_empty() {
+                message.extend(address.to_le_bytes());
+            }
+            message.extend_from_slice(&page);
+            end = address + PAGE;
+        }
+    }
+
+    pub fn agreed(&self) -> MutexGuard<'_, HashSet<KeyframeId>> {
+        self.agreed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The answer to [`Report::Keyframe`].
+    pub fn send_keyframe(&mut self, id: KeyframeId) -> Result<(), Trouble> {
+        let is_known = self.agreed().contains(&id);
+        let keyframe =
+            if is_known { None } else { self.trace.keyframe_if_present(self.space, id)? };
+        let keyframe = keyframe.filter(|it| it.is_recorded);
+        let message = postcard::to_allocvec(&keyframe).expect("it is plain data");
+        self.process.send(&message).map_err(lost)
     }
 
     /// Also ends the process, as the conversation cannot be taken up again.

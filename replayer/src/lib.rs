@@ -8,10 +8,12 @@ mod connection;
 mod divergence;
 mod feed;
 mod group;
+pub mod indexing;
 mod order;
 mod plan;
 mod process;
 pub mod timeline;
+pub mod trim;
 mod worker;
 
 use retake_trace_format::cpu::{Feature, Features};
@@ -55,6 +57,16 @@ pub enum Error {
     Output(io::Error),
     #[error("the recording has no moment {0}; `when` prints those that it has")]
     NoMoment(timeline::Moment),
+    #[error(
+        "moment {moment} lies before the start of the history, which is at {start}; the trace has nothing earlier"
+    )]
+    BeforeHistory { moment: timeline::Moment, start: timeline::Moment },
+    #[error(
+        "all that process {0} did there lies before the start of the history; `replay info` lists the processes that the trace has"
+    )]
+    NoHistory(u32),
+    #[error("{0}")]
+    EmptyWindow(&'static str),
     #[error("interrupted")]
     Interrupted,
     #[error("{0}")]
@@ -77,7 +89,7 @@ pub fn check_processor(trace: &Trace) -> Result<(), Error> {
 /// Of several failures, returns the earliest in the recording. All output before it is delivered.
 pub fn replay(trace: &Trace, options: &Options, observer: &mut dyn Observer) -> Result<(), Error> {
     check_processor(trace)?;
-    let plan = plan::Plan::new(trace, &options.processes);
+    let plan = plan::Plan::new(trace, &options.processes)?;
     let launcher = process::Launcher::new()?;
     let order = order::Order::new(&plan, observer);
     let bundles = options.cache.as_deref().and_then(bundles::Bundles::open);
@@ -85,13 +97,13 @@ pub fn replay(trace: &Trace, options: &Options, observer: &mut dyn Observer) -> 
     // A replay process dies with the thread that started it, so this one starts them all, and
     // outlives them.
     std::thread::scope(|scope| {
-        for &(stamp, space) in &plan.roots {
-            if !order.admit_root(stamp, space) {
+        for &(stamp, leg) in &plan.roots {
+            if !order.admit_root(stamp, leg) {
                 break;
             }
             match launcher.launch() {
-                Ok(process) => shared.start(scope, space, process),
-                Err(error) => order.end(space, Err(error)),
+                Ok(process) => shared.start(scope, leg, process),
+                Err(error) => order.end(leg, Err(error)),
             }
         }
     });

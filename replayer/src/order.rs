@@ -3,10 +3,10 @@
 //! Each space has a mark, below which it will produce nothing more. Output below the lowest mark
 //! is final. The space with the lowest mark never waits, so the replay always advances.
 
-use crate::plan::Plan;
+use crate::plan::{Leg, Plan};
 use crate::{Error, Observer};
+use retake_trace_format::Stamp;
 use retake_trace_format::record::Stream;
-use retake_trace_format::{SpaceId, Stamp};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
@@ -25,8 +25,8 @@ pub struct Order<'a> {
 
 struct State<'a> {
     observer: &'a mut dyn Observer,
-    marks: HashMap<SpaceId, Stamp>,
-    by_mark: BTreeSet<(Stamp, SpaceId)>,
+    marks: HashMap<Leg, Stamp>,
+    by_mark: BTreeSet<(Stamp, Leg)>,
     held: BTreeMap<Stamp, (Stream, Vec<u8>)>,
     held_bytes: usize,
     running: usize,
@@ -37,11 +37,11 @@ struct State<'a> {
 }
 
 impl State<'_> {
-    fn set_mark(&mut self, space: SpaceId, mark: Option<Stamp>) -> Option<Stamp> {
-        let old = self.marks.remove(&space).inspect(|old| _ = self.by_mark.remove(&(*old, space)));
+    fn set_mark(&mut self, leg: Leg, mark: Option<Stamp>) -> Option<Stamp> {
+        let old = self.marks.remove(&leg).inspect(|old| _ = self.by_mark.remove(&(*old, leg)));
         if let Some(mark) = mark.map(|mark| mark.max(old.unwrap_or(mark))) {
-            self.marks.insert(space, mark);
-            self.by_mark.insert((mark, space));
+            self.marks.insert(leg, mark);
+            self.by_mark.insert((mark, leg));
         }
         old
     }
@@ -82,7 +82,7 @@ impl<'a> Order<'a> {
     pub fn new(plan: &Plan, observer: &'a mut dyn Observer) -> Self {
         let state = State {
             observer,
-            marks: plan.roots.iter().map(|(stamp, space)| (*space, *stamp)).collect(),
+            marks: plan.roots.iter().map(|(stamp, leg)| (*leg, *stamp)).collect(),
             by_mark: plan.roots.iter().copied().collect(),
             held: BTreeMap::new(),
             held_bytes: 0,
@@ -107,13 +107,13 @@ impl<'a> Order<'a> {
     /// `None` if a failure has made the rest of that space pointless.
     fn advance(
         &self,
-        space: SpaceId,
+        leg: Leg,
         mark: Stamp,
         must_wait: impl Fn(&State) -> bool,
     ) -> Option<MutexGuard<'_, State<'a>>> {
         let mut state = self.lock();
-        let was_lowest = state.marks.get(&space) == Some(&state.lowest_mark());
-        state.set_mark(space, Some(mark));
+        let was_lowest = state.marks.get(&leg) == Some(&state.lowest_mark());
+        state.set_mark(leg, Some(mark));
         state.write_final_output();
         if was_lowest && state.sleepers > 0 {
             self.changed.notify_all();
@@ -127,12 +127,12 @@ impl<'a> Order<'a> {
     }
 
     /// These all return whether the space should go on.
-    pub fn reached(&self, space: SpaceId, stamp: Stamp) -> bool {
-        self.advance(space, stamp, |_| false).is_some()
+    pub fn reached(&self, leg: Leg, stamp: Stamp) -> bool {
+        self.advance(leg, stamp, |_| false).is_some()
     }
 
-    pub fn output(&self, space: SpaceId, stamp: Stamp, stream: Stream, bytes: &[u8]) -> bool {
-        let Some(mut state) = self.advance(space, stamp, |state| state.held_bytes > MAX_HELD_BYTES)
+    pub fn output(&self, leg: Leg, stamp: Stamp, stream: Stream, bytes: &[u8]) -> bool {
+        let Some(mut state) = self.advance(leg, stamp, |state| state.held_bytes > MAX_HELD_BYTES)
         else {
             return false;
         };
@@ -146,12 +146,12 @@ impl<'a> Order<'a> {
         true
     }
 
-    pub fn admit_root(&self, stamp: Stamp, space: SpaceId) -> bool {
-        self.admit_child(space, stamp, space)
+    pub fn admit_root(&self, stamp: Stamp, leg: Leg) -> bool {
+        self.admit_child(leg, stamp, leg)
     }
 
     /// An admitted space must be given to [`Order::end`].
-    pub fn admit_child(&self, parent: SpaceId, stamp: Stamp, child: SpaceId) -> bool {
+    pub fn admit_child(&self, parent: Leg, stamp: Stamp, child: Leg) -> bool {
         let Some(mut state) =
             self.advance(parent, stamp, |state| state.running >= self.max_running)
         else {
@@ -162,10 +162,10 @@ impl<'a> Order<'a> {
         true
     }
 
-    pub fn end(&self, space: SpaceId, result: Result<(), Error>) {
+    pub fn end(&self, leg: Leg, result: Result<(), Error>) {
         let mut state = self.lock();
         state.running -= 1;
-        let mark = state.set_mark(space, None).unwrap_or_default();
+        let mark = state.set_mark(leg, None).unwrap_or_default();
         if let Err(error) = result {
             state.fail(mark, error);
         }
@@ -180,7 +180,7 @@ impl<'a> Order<'a> {
         state.observer.progress(done, total);
     }
 
-    pub fn finished(&self, space: SpaceId, pid: i32) {
+    pub fn finished(&self, Leg(space, _): Leg, pid: i32) {
         self.lock().observer.finished(space, pid);
     }
 

@@ -3,12 +3,12 @@
 use crate::bundles::Bundles;
 use crate::connection::{Connection, Purpose, Trouble, lost, unexpected};
 use crate::order::Order;
-use crate::plan::Plan;
+use crate::plan::{Leg, Plan};
 use crate::process::Process;
 use crate::{Error, Options};
 use retake_replay_runtime::protocol::Report;
 use retake_trace_format::index::Origin;
-use retake_trace_format::{SpaceId, Stamp, Trace};
+use retake_trace_format::{KeyframeId, SpaceId, Stamp, Trace};
 use std::collections::HashSet;
 use std::os::fd::AsFd;
 use std::thread::{self, Scope};
@@ -21,39 +21,51 @@ pub struct Shared<'a, 'o> {
     pub order: &'a Order<'o>,
 }
 
-impl Shared<'_, '_> {
-    /// Replays an admitted space in `process`.
+impl<'a> Shared<'a, '_> {
+    /// Replays an admitted leg in `process`.
     pub fn start<'scope>(
         &'scope self,
         scope: &'scope Scope<'scope, '_>,
-        space: SpaceId,
+        leg: Leg,
         process: Process,
     ) {
         let work = move || {
-            let injection =
-                self.options.injection.filter(|(target, _)| *target == space).map(|(_, it)| it);
-            let purpose = self.bundles.as_ref().map_or(Purpose::Run, |_| Purpose::RunWithBundles);
-            let connection = match Connection::begin(self.trace, space, process, injection, purpose)
-            {
+            let connection = match self.connect(leg, process) {
                 Ok(connection) => connection,
-                Err(error) => return self.order.end(space, Err(error)),
+                Err(error) => return self.order.end(leg, Err(error)),
             };
-            let mut worker =
-                Worker { shared: self, scope, connection, forked: HashSet::new(), progress: 0 };
+            let mut worker = Worker {
+                shared: self,
+                scope,
+                leg,
+                connection,
+                forked: HashSet::new(),
+                progress: 0,
+            };
             let result = worker.serve().map_err(|trouble| worker.connection.explain(trouble));
-            self.order.add_progress(self.trace.log_length(space).saturating_sub(worker.progress));
-            self.order.end(space, result);
+            self.order.add_progress(Plan::weight(self.trace, leg).saturating_sub(worker.progress));
+            self.order.end(leg, result);
         };
         if let Err(error) = thread::Builder::new().spawn_scoped(scope, work) {
             let problem = format!("it cannot start a thread ({error}); check `ulimit -u`");
-            self.order.end(space, Err(Error::Unsupported(problem)));
+            self.order.end(leg, Err(Error::Unsupported(problem)));
         }
+    }
+
+    fn connect(&self, leg @ Leg(space, _): Leg, process: Process) -> Result<Connection<'a>, Error> {
+        let injection = self.options.injection.filter(|(it, _)| *it == space).map(|(_, it)| it);
+        let purpose = self.bundles.as_ref().map_or(Purpose::Run, |_| Purpose::RunWithBundles);
+        let start = Some(self.plan.legs[&leg].start).filter(|id| *id != KeyframeId::ORIGIN);
+        let start = start.map(|id| self.trace.keyframe(space, id)).transpose()?;
+        let start = start.as_ref().map(|stored| &stored.keyframe);
+        Connection::begin(self.trace, space, start, process, injection, purpose)
     }
 }
 
 struct Worker<'scope, 'env, 'a, 'o> {
     shared: &'scope Shared<'a, 'o>,
     scope: &'scope Scope<'scope, 'env>,
+    leg: Leg,
     connection: Connection<'a>,
     forked: HashSet<SpaceId>,
     /// How many bytes of the log have been reported as done.
@@ -63,7 +75,7 @@ struct Worker<'scope, 'env, 'a, 'o> {
 impl Worker<'_, '_, '_, '_> {
     fn serve(&mut self) -> Result<(), Trouble> {
         let Shared { plan, order, .. } = *self.shared;
-        let (space, need) = (self.connection.space, plan.spaces[&self.connection.space]);
+        let (leg, need) = (self.leg, plan.legs[&self.leg]);
         while need.to_its_end || self.forked.len() < need.forks {
             let connection = &mut self.connection;
             let goes_on = match connection.process.receive().map_err(lost)? {
@@ -73,13 +85,16 @@ impl Worker<'_, '_, '_, '_> {
                     order.add_progress(
                         read.saturating_sub(std::mem::replace(&mut self.progress, read)),
                     );
-                    order.reached(space, reached)
+                    order.reached(leg, reached)
                 }
-                Report::Reached(stamp) => order.reached(space, stamp),
+                Report::Reached(stamp) => order.reached(leg, stamp),
                 Report::Output { stamp, task, stream, bytes } => {
-                    !plan.tasks.contains(&task) || order.output(space, stamp, stream, bytes)
+                    !(need.to_its_end && plan.tasks.contains(&task))
+                        || order.output(leg, stamp, stream, bytes)
                 }
                 Report::File(id) => connection.send_file(id).map(|()| true)?,
+                Report::Keyframe(id) => connection.send_keyframe(id).map(|()| true)?,
+                Report::Agrees(_) => true,
                 Report::Bundle { file, range } => {
                     let bundles = self.shared.bundles.as_ref();
                     let found = bundles.and_then(|it| it.find(connection.trace, file, range));
@@ -89,7 +104,7 @@ impl Worker<'_, '_, '_, '_> {
                 }
                 Report::Fork { stamp, space: child } => self.fork(stamp, child)?,
                 Report::Finished if connection.feed.recent()[1].is_empty() => {
-                    order.finished(space, connection.process.pid());
+                    order.finished(leg, connection.process.pid());
                     return self.check_forks(need.forks);
                 }
                 report => return Err(unexpected(report, &connection.feed)),
@@ -114,17 +129,18 @@ impl Worker<'_, '_, '_, '_> {
     /// Returns whether to go on.
     fn fork(&mut self, stamp: Stamp, child: SpaceId) -> Result<bool, Trouble> {
         let Shared { trace, plan, order, .. } = *self.shared;
-        let parent = self.connection.space;
-        let is_ours =
-            trace.space(child).is_some_and(|child| child.origin == Origin::Fork { parent });
-        if !(is_ours && plan.spaces.contains_key(&child) && self.forked.insert(child)) {
+        let (parent, leg) = (self.connection.space, Leg(child, KeyframeId::ORIGIN));
+        let origin = trace.space(child).map(|child| &child.origin);
+        let is_ours = matches!(origin, Some(Origin::Fork { parent: it, .. }) if *it == parent);
+        let is_needed = plan.legs.get(&leg).is_some_and(|need| need.start == KeyframeId::ORIGIN);
+        if !(is_ours && is_needed && self.forked.insert(child)) {
             self.connection.decline_child()?;
             return Ok(true);
-        } else if !order.admit_child(parent, stamp, child) {
+        } else if !order.admit_child(self.leg, stamp, leg) {
             return Ok(false);
         }
-        let process = self.connection.make_child().inspect_err(|_| order.end(child, Ok(())))?;
-        self.shared.start(self.scope, child, process);
+        let process = self.connection.make_child().inspect_err(|_| order.end(leg, Ok(())))?;
+        self.shared.start(self.scope, leg, process);
         Ok(true)
     }
 }

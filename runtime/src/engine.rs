@@ -190,6 +190,11 @@ impl Engine {
         let is_code = mapping.protection.executable() && !mapping.protection.writable();
         let snapshot = mapping.file.filter(|_| is_code && !mapping.shared);
         let pristine = snapshot.map(|file| (file.id, range.start.wrapping_sub(file.offset)));
+        let file = file.map(|view| {
+            let offset = range.start.wrapping_sub(view.origin);
+            let stored = mapping.file.map(|it| (it.id, offset.wrapping_sub(it.offset)));
+            FileView { stored, ..view }
+        });
         self.unmap(range);
         self.regions.insert(range, Region { pristine, ..Region::new(mapping, file) });
     }

@@ -2,7 +2,7 @@
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
-use retake_trace_format::record::Mapping;
+use retake_trace_format::record::{FileSlice, Mapping};
 use retake_trace_format::{FileId, Protection, Range};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +29,14 @@ pub struct FileView {
     pub origin: u64,
     /// No snapshot holds what the file does here.
     pub stale: bool,
+    /// The snapshot that the log mapped here, and the offset in the file at which that begins.
+    pub stored: Option<(FileId, u64)>,
+}
+
+impl FileView {
+    pub fn new(identity: u64, origin: u64) -> Self {
+        Self { identity, origin, stale: false, stored: None }
+    }
 }
 
 impl Region {
@@ -43,6 +51,16 @@ impl Region {
             dropped_on_fork: false,
             wiped_on_fork: false,
         }
+    }
+
+    /// What a replay must map at `start`, which lies in it, before it writes what has changed.
+    pub fn mapping_at(&self, start: u64) -> Mapping {
+        let file = self.file.filter(|view| !view.stale).and_then(|view| {
+            let (id, first) = view.stored?;
+            Some(FileSlice { id, offset: start.wrapping_sub(view.origin).wrapping_sub(first) })
+        });
+        let Self { protection, shared, grows_down, .. } = *self;
+        Mapping { protection, shared, grows_down, file }
     }
 }
 

@@ -87,6 +87,26 @@ impl From<Inaccessible> for BadImage {
 #[repr(C, align(64))]
 pub struct Vectors([u8; MAX_SIZE]);
 
+/// What only its own thread can read of a guest's state, in the processor's form.
+pub struct Saved(Vectors);
+
+impl Default for Saved {
+    fn default() -> Self {
+        Self(Vectors([0; MAX_SIZE]))
+    }
+}
+
+impl Saved {
+    #[inline]
+    pub fn save(&mut self) {
+        // SAFETY: the area is aligned, and no vendor's layout of these components is larger.
+        unsafe {
+            asm!("xsave64 [{}]", in(reg) &mut self.0, in("eax") ALL as u32, in("edx") 0,
+                 options(nostack));
+        }
+    }
+}
+
 impl Vectors {
     /// The state of a new program.
     pub fn initial() -> Self {
@@ -98,14 +118,14 @@ impl Vectors {
 
     /// The state of the guest that `machine` last ran on this thread.
     pub fn capture(machine: &Machine) -> Self {
-        let components = host_components();
-        let mut host = Self([0; MAX_SIZE]);
-        // SAFETY: the area is aligned, and no vendor's layout of these components is larger.
-        unsafe {
-            asm!("xsave64 [{}]", in(reg) &mut host, in("eax") components as u32, in("edx") 0,
-                 options(nostack));
-        }
-        let in_use = u64::from(host.0[HEADER.start]);
+        let mut saved = Saved::default();
+        saved.save();
+        Self::of_saved(&saved, machine)
+    }
+
+    /// The same for another thread, which has not run its guest since it saved.
+    pub fn of_saved(Saved(host): &Saved, machine: &Machine) -> Self {
+        let (components, in_use) = (host_components(), u64::from(host.0[HEADER.start]));
         let mut image = Self::initial();
         if in_use & X87 != 0 {
             image.0[..5].copy_from_slice(&host.0[..5]);
@@ -185,13 +205,14 @@ impl Vectors {
         image
     }
 
-    /// The reverse of [`Vectors::image`]. What the processor would refuse is cleared.
+    /// The reverse of [`Vectors::image`]. What the processor would refuse is cleared, and what is
+    /// missing from the end is zeros.
     pub fn from_image(bytes: &[u8]) -> Self {
         let mut image = Self::initial();
         for (place, _) in places(host_components(), Layout::Standard) {
-            if let Some(part) = bytes.get(place.clone()) {
-                image.0[place].copy_from_slice(part);
-            }
+            let part = bytes.get(place.start..place.end.min(bytes.len())).unwrap_or_default();
+            image.0[place.clone()].fill(0);
+            image.0[place][..part.len()].copy_from_slice(part);
         }
         image.0[MXCSR][2..].copy_from_slice(&[0, 0, 0xff, 0xff, 0, 0]);
         image

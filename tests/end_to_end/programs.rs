@@ -6,7 +6,7 @@ use std::fs;
 /// Makes a module with one test for each source file.
 macro_rules! programs {
     ($module:ident, $build:ident, { $($name:ident.$extension:ident,)* }) => {
-        mod $module {
+        pub mod $module {
             use crate::harness::{Build, assert_replays};
 
             #[allow(dead_code, reason = "only the list of default builds must be complete")]

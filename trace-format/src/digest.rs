@@ -40,10 +40,16 @@ pub fn bytes(bytes: &[u8]) -> u64 {
 ///
 /// A page of zeros has none, so pages that were never touched need not be read.
 pub fn page(address: u64, contents: &[u8; 4096]) -> u64 {
-    if contents.as_chunks::<64>().0.iter().all(|line| line.iter().fold(0, |a, b| a | b) == 0) {
-        return 0;
-    }
-    xxh3_64_with_seed(&xxh3_64(contents).to_le_bytes(), address)
+    if is_blank(contents) { 0 } else { hashed_page(address, xxh3_64(contents)) }
+}
+
+pub fn is_blank(contents: &[u8; 4096]) -> bool {
+    contents.as_chunks::<64>().0.iter().all(|line| line.iter().fold(0, |a, b| a | b) == 0)
+}
+
+/// The same for a page that is not all zeros, from the XXH3 of its contents.
+pub fn hashed_page(address: u64, hash: u64) -> u64 {
+    xxh3_64_with_seed(&hash.to_le_bytes(), address)
 }
 
 #[cfg(test)]

@@ -36,6 +36,17 @@ number! {
     Stamp(u64)
 }
 
+number! {
+    /// A point in the replay of one address space: how many records with a position come before it.
+    /// It names the keyframe that is taken there, and the segment of the log that begins there.
+    KeyframeId(u64)
+}
+
+impl KeyframeId {
+    /// The exec or fork that made the address space, which needs no keyframe.
+    pub const ORIGIN: Self = Self(0);
+}
+
 /// One execution of one instruction by one task. The task stands just before it.
 ///
 /// `pc` only rises within a tick, so positions sort as pairs.

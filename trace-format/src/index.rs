@@ -4,7 +4,7 @@
 //! promises no encoding for them.
 
 use crate::cpu::{Features, Model};
-use crate::{FileId, SpaceId, Stamp, TaskId};
+use crate::{FileId, KeyframeId, SpaceId, Stamp, TaskId};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -55,11 +55,41 @@ pub enum Entry {
         stamp: Stamp,
         wall_time: u64,
         /// The lengths of the log files that have grown since the previous flush.
-        grown: Vec<(SpaceId, u64)>,
+        grown: Vec<(Segment, u64)>,
     },
     /// The bytes that tasks have taken over from one another so far, divided by 64. It is a
     /// running total, so the last one counts.
     Conflicts(u64),
+    /// Only these parts of the space's log are in the trace, in order. The last such entry counts.
+    Kept {
+        space: SpaceId,
+        stretches: Vec<Stretch>,
+    },
+    /// The recording went on past the end of the logs, although the trace is closed.
+    Excerpt,
+}
+
+/// One file of a space's log: the space, and where the file begins. It also names a keyframe.
+pub type Segment = (SpaceId, KeyframeId);
+
+/// A run of segments that can be replayed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stretch {
+    /// The origin, or a keyframe that the trace has.
+    pub start: KeyframeId,
+    /// That keyframe's.
+    pub stamp: Stamp,
+    /// The first segment past it. The stretch without one is the space's history, and the others
+    /// are kept only to reach the forks in them.
+    pub end: Option<KeyframeId>,
+}
+
+impl Stretch {
+    pub const WHOLE: Self = Self { start: KeyframeId::ORIGIN, stamp: Stamp(0), end: None };
+
+    pub fn contains(&self, id: KeyframeId) -> bool {
+        self.start <= id && self.end.is_none_or(|end| id < end)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,8 +103,8 @@ pub struct Space {
 pub enum Origin {
     /// It replays alone. `stamp` is that of its first event.
     Exec { stamp: Stamp, executable: Vec<u8>, arguments: Vec<Vec<u8>> },
-    /// A copy of `parent`, made at the `Spawn` event that names it.
-    Fork { parent: SpaceId },
+    /// A copy of `parent`, made at the `Spawn` event that names it, which has `stamp`.
+    Fork { parent: SpaceId, stamp: Stamp },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

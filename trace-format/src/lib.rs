@@ -5,11 +5,14 @@
 
 #![cfg_attr(not(feature = "std"), no_std)]
 
+extern crate alloc;
+
 pub mod chaos;
 pub mod cpu;
 pub mod digest;
 pub mod flat;
 mod ids;
+pub mod keyframe;
 pub mod record;
 mod registers;
 
@@ -20,10 +23,11 @@ pub mod index;
 
 #[cfg(feature = "std")]
 pub use folder::{
-    Attachment, Codec, MAX_CHUNK, OrderSize, Part, Process, Schedule, SizeLimit, Sizes,
-    SnapshotCache, Trace, TraceError, TraceWriter, is_confined, is_trace, private_folder,
+    Attachment, Codec, Dropping, KeyframeWriter, MAX_CHUNK, OrderSize, Pages, Part, Process,
+    Schedule, SizeLimit, Sizes, SnapshotCache, StoredKeyframe, Trace, TraceError, TraceWriter,
+    is_confined, is_trace, private_folder, prune,
 };
-pub use ids::{FileId, Position, SpaceId, Stamp, TaskId};
+pub use ids::{FileId, KeyframeId, Position, SpaceId, Stamp, TaskId};
 pub use record::{Protection, Range};
 pub use registers::{Gpr, Registers};
 

@@ -6,7 +6,7 @@
 //!
 //! Variants and fields are numbered by their order. Changing either changes the format.
 
-use crate::{FileId, Gpr, Position, Registers, SpaceId, Stamp, TaskId, flat};
+use crate::{FileId, Gpr, KeyframeId, Position, Registers, SpaceId, Stamp, TaskId, flat};
 use serde::{Deserialize, Serialize};
 
 /// The longest encoding of a record, without its two-byte length.
@@ -80,6 +80,8 @@ pub enum EventKind<'a> {
     Exit { status: i32, group: bool },
     /// The instruction here finds shared memory changed from outside, as the effects say.
     Load,
+    /// A check: the address space is in the state of this keyframe, if the trace has that.
+    Keyframe { id: KeyframeId },
 }
 
 /// A system call. Arguments that it does not take are zero.
@@ -343,4 +345,10 @@ impl<'a> Record<'a> {
 pub fn split_frame(frames: &[u8]) -> Result<(&[u8], &[u8]), Malformed> {
     let (length, rest) = frames.split_first_chunk::<2>().ok_or(Malformed)?;
     rest.split_at_checked(u16::from_le_bytes(*length).into()).ok_or(Malformed)
+}
+
+/// Whether the record with this body is an [`Event`], a release or a wait. A task runs up to those.
+#[inline]
+pub fn has_position(body: &[u8]) -> bool {
+    matches!(body.first(), Some(0 | 2 | 5 | 6))
 }

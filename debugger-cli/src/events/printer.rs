@@ -151,7 +151,7 @@ impl<'a> Printer<'a> {
                 self.print(task, Class::Task, || line)?;
             }
             EventKind::Load => self.print(task, Class::Load, || format!("{} at {at}", plain()))?,
-            EventKind::Heartbeat { .. } => {
+            EventKind::Heartbeat { .. } | EventKind::Keyframe { .. } => {
                 self.print(task, Class::Heartbeat, || format!("{}, {at}", plain()))?;
             }
         }

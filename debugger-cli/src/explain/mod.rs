@@ -3,7 +3,7 @@
 pub mod model;
 pub mod plain;
 
-use crate::opening::Opening;
+use crate::opening::{At, Opening};
 use crate::status::Failure;
 use crate::{messages, progress, replay, run, text};
 use clap::{Args, ValueHint};
@@ -11,7 +11,7 @@ use model::Explained;
 use retake_debugger::analysis::budget::checkpoint_budget;
 use retake_debugger::analysis::explain::Explanation;
 use retake_debugger::source::Session;
-use retake_debugger::{Error, culprit};
+use retake_debugger::{Error, Start, culprit};
 use retake_trace_format::Process;
 use std::io::Write;
 use std::path::PathBuf;
@@ -24,15 +24,17 @@ pub struct Options {
     /// The process to explain [default: the one whose end led to the command's failure]
     #[arg(short, long, value_name = "PID")]
     process: Option<u32>,
+    #[command(flatten)]
+    window: crate::history::window::Window,
     #[arg(help = replay::TRACE_HELP, value_hint = ValueHint::AnyPath)]
     trace: Option<PathBuf>,
 }
 
 /// `opening` has the options that every command accepts.
 pub fn print(options: &Options, opening: &Opening, out: &mut dyn Write) -> Result<(), Failure> {
-    let opening =
-        Opening { trace: options.trace.clone(), process: options.process, ..opening.clone() };
-    let trace = opening.trace()?;
+    let (trace, at) = (options.trace.clone(), At::Start(Start::LastKeyframe));
+    let opening = Opening { trace, process: options.process, at, ..opening.clone() };
+    let trace = options.window.apply(opening.trace()?, &[])?;
     let chosen = trace.processes().iter().rfind(|it| Some(it.pid) == options.process);
     let budget = checkpoint_budget(&trace, chosen.or_else(|| culprit::find(&trace)));
     let opening = Opening { checkpoint_memory: Some(budget), ..opening };

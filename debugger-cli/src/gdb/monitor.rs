@@ -59,6 +59,7 @@ impl Server<'_, '_> {
         };
         let outcome = match goal {
             Start::Beginning => self.debugger.restart(),
+            Start::LastKeyframe => self.debugger.go_to_keyframe(0),
             Start::End => self.debugger.timeline.go_to_end(),
             Start::Moment(moment)
                 if self.debugger.has_moment(moment)

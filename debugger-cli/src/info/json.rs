@@ -1,6 +1,7 @@
 //! What `--json` prints. Scripts depend on it, so fields may be added, but none may be renamed,
 //! removed or given another meaning. That is why it shares no type with the trace format.
 
+use super::history::{self, Snapshot};
 use crate::{describe, text};
 use retake_trace_format::{OrderSize, Trace, index};
 use serde::Serialize;
@@ -51,6 +52,7 @@ struct Bytes {
     index: u64,
     logs: u64,
     files: u64,
+    snapshots: u64,
 }
 
 #[derive(Serialize)]
@@ -78,6 +80,9 @@ struct Process {
     execs: Vec<Exec>,
     threads: Vec<Thread>,
     ending: Option<Ending>,
+    has_history: bool,
+    history_start: Option<Snapshot>,
+    snapshots: Vec<Snapshot>,
 }
 
 #[derive(Serialize)]
@@ -164,6 +169,7 @@ impl Summary {
                 index: sizes.index,
                 logs: sizes.logs,
                 files: sizes.snapshots,
+                snapshots: sizes.keyframes,
             },
         }
     }
@@ -182,6 +188,9 @@ impl Process {
             execs: super::execs(trace, process).map(exec).collect(),
             threads: super::threads(trace, process).into_iter().map(|tid| Thread { tid }).collect(),
             ending: process.ending.map(Ending::from),
+            has_history: !retake_debugger::is_dropped(trace, process),
+            history_start: history::late_start(trace, process),
+            snapshots: history::snapshots(trace, process),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! `replay info`. Only the size of the order needs the logs, and the rest is shown without them.
 
+mod history;
 pub mod inputs;
 pub mod json;
 
@@ -110,12 +111,18 @@ fn print_facts(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
         fact("Duration", &format!("{:.3} s", nanoseconds as f64 / 1e9))?;
     }
     fact("Ending", &ending_words(ending(trace)))?;
-    if !trace.is_finished() {
-        fact("State", "cut short: the recorder was killed, or is still running")?;
+    if !trace.is_closed() {
+        fact("State", "cut short: the recorder was killed, or was still running")?;
+    } else if !trace.is_finished() {
+        fact("State", "trimmed: the recording went on past its end")?;
     }
-    let [total, logs, snapshots, index] =
+    let [total, logs, files, index] =
         [sizes.total(), sizes.logs, sizes.snapshots, sizes.index].map(text::size);
-    fact("Size", &format!("{total} (logs {logs}, mapped files {snapshots}, index {index})"))?;
+    fact("Size", &format!("{total} (logs {logs}, mapped files {files}, index {index})"))?;
+    if sizes.keyframes > 0 {
+        let count = trace.keyframe_ids().map_or(0, |ids| ids.len());
+        fact("Snapshots", &format!("{count} ({})", text::size(sizes.keyframes)))?;
+    }
     if let Some(attached) = attached(trace) {
         fact("Attached", &attached)?;
     }
@@ -179,6 +186,16 @@ fn print_process(
         let shown: Vec<_> = threads.iter().take(MAX_THREADS).map(u32::to_string).collect();
         let more = if threads.len() > MAX_THREADS { ", ..." } else { "" };
         lines.push(format!("{} threads: {}{more}", threads.len(), shown.join(", ")));
+    }
+    if retake_debugger::is_dropped(trace, process) {
+        lines.push("none of its history is kept".into());
+    } else if let Some(start) = history::late_start(trace, process) {
+        let before_end = duration(trace).map(|all| all as f64 / 1e9 - start.seconds);
+        lines.push(format!(
+            "its history starts at {}, {:.3} s before the end",
+            start.moment,
+            before_end.unwrap_or(0.0)
+        ));
     }
     let (pid, ending) = (process.pid.to_string(), ending_words(process.ending));
     writeln!(out, "{indent}{pid}  {}  [{ending}]", lines[0])?;

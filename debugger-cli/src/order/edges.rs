@@ -106,7 +106,14 @@ fn finish(trace: &Trace, batch: &mut Vec<Waiting>, sink: &mut Sink<'_>) -> Resul
     let missing = batch.iter().filter(|edge| edge.release.is_none()).map(|edge| edge.id);
     let found = look_up(trace, missing.collect())?;
     for Waiting { stamp, id, release, acquire } in batch {
-        let release = release.or_else(|| found.get(&id).copied()).ok_or_else(|| {
+        let release = release.or_else(|| found.get(&id).copied());
+        // It lies before the start of the history.
+        if release.is_none()
+            && trace.task(acquire.task).is_some_and(|it| !trace.has_origin(it.space))
+        {
+            continue;
+        }
+        let release = release.ok_or_else(|| {
             let message = format!("the trace is damaged: task {} has no release {}", id.0, id.1);
             Failure::new(Status::BadTrace, message)
         })?;

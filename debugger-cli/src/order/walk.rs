@@ -64,7 +64,7 @@ fn with_ancestors(trace: &Trace, spaces: impl Iterator<Item = SpaceId>) -> BTree
     let mut all = BTreeSet::new();
     for mut id in spaces {
         while all.insert(id)
-            && let Some(Origin::Fork { parent }) = trace.space(id).map(|space| &space.origin)
+            && let Some(Origin::Fork { parent, .. }) = trace.space(id).map(|space| &space.origin)
         {
             id = *parent;
         }

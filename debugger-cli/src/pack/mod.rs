@@ -1,6 +1,6 @@
 //! `replay pack`, and the packed files that it makes.
 
-mod cache;
+pub mod cache;
 mod draft;
 mod extract;
 mod gather;

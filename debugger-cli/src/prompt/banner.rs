@@ -49,7 +49,10 @@ pub fn greet(prompt: &mut Prompt, stop: &Stop, at: At) -> Outcome {
         }
     }
     if at == At::Start(Start::Beginning) {
-        prompt.say("This is its start: `start` goes to main, and `help` lists the commands.");
+        prompt.say(match prompt.session.debugger.timeline.begins_late() {
+            true => "This is the start of its history: `bt` shows where it stands, and `help` lists the commands.",
+            false => "This is its start: `start` goes to main, and `help` lists the commands.",
+        });
         return Ok(());
     }
     prompt.report(&Report { causes: Cause::of(stop), ..Report::default() }, false)

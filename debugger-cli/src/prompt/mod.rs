@@ -12,14 +12,12 @@ mod table;
 
 use crate::opening::Opening;
 use crate::status::{Failure, Status};
-use crate::tui;
+use crate::{interrupts, tui};
 use clap::{ArgMatches, Args, ValueHint};
-use nix::sys::signal::{SigSet, Signal};
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use commands::history::describe_failure;
 pub use console::Tone;
@@ -60,18 +58,6 @@ pub fn accept_gdb_spelling(arguments: &mut [OsString]) {
     }
 }
 
-/// Ctrl-C ends a command. Threads and replay processes that start later inherit the mask.
-fn watch_for_interrupts(interrupt: Arc<AtomicBool>) -> Result<(), Failure> {
-    let signals = SigSet::from(Signal::SIGINT);
-    let _ = signals.thread_block();
-    let watching = std::thread::Builder::new().spawn(move || {
-        while signals.wait().is_ok() {
-            interrupt.store(true, Ordering::Relaxed);
-        }
-    });
-    watching.map(drop).map_err(Failure::no_thread)
-}
-
 /// `matches` has the order in which `-ex` and `-x` were given.
 pub fn run(options: &Options, matches: &ArgMatches) -> Result<(), Failure> {
     if options.tui && !(io::stdin().is_terminal() && io::stdout().is_terminal()) {
@@ -84,7 +70,7 @@ pub fn run(options: &Options, matches: &ArgMatches) -> Result<(), Failure> {
     let interrupt = Arc::default();
     let (session, stop) = options.opening.open(&trace, &interrupt)?;
     if !options.batch {
-        watch_for_interrupts(Arc::clone(&interrupt))?;
+        interrupts::watch(Arc::clone(&interrupt))?;
     }
     let mut prompt = Prompt::new(session, options.tui);
     banner::warn_of_revision(&prompt, &options.opening.source_map());

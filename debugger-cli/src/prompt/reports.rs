@@ -206,6 +206,9 @@ impl Prompt<'_> {
                 format!("\n{} received signal {}.", thread.as_deref().unwrap_or("Program"), signal_description(*signal))
             }
             Cause::Interrupted => "\nInterrupted.".into(),
+            Cause::Beginning if self.session.debugger.timeline.begins_late() => {
+                "\nNo more reverse-execution history.\nThis is the start of the history; the trace has nothing earlier.".into()
+            }
             Cause::Beginning => "\nNo more reverse-execution history.".into(),
             Cause::End => format!("\nNo more reverse-execution history.\n{}", opening::describe_end(&self.session.debugger).trim_end()),
             Cause::ThreadEnded => "\nThe thread has ended.".into(),

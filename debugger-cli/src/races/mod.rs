@@ -25,6 +25,8 @@ pub struct Options {
     /// Only these processes [default: all that have threads]
     #[arg(short, long = "process", value_name = "PID", value_delimiter = ',')]
     processes: Vec<u32>,
+    #[command(flatten)]
+    window: crate::history::window::Window,
     #[arg(help = replay::TRACE_HELP, value_hint = ValueHint::AnyPath)]
     trace: Option<PathBuf>,
 }
@@ -47,6 +49,7 @@ pub fn open<'a>(
 
 pub fn print(options: &Options, opening: &Opening, out: &mut dyn Write) -> Result<(), Failure> {
     let trace = run::open(options.trace.as_deref(), &options.processes)?;
+    let trace = options.window.apply(trace, &options.processes)?;
     let processes = threaded(&trace, &options.processes);
     let listing = match processes.first() {
         Some(first) => {
@@ -80,6 +83,12 @@ pub fn find<'a>(session: &mut Session<'a>, processes: &[&'a Process]) -> Result<
         };
         let races = progress::in_stages(&label, |tell| session.races_of(process, tell))?;
         listing.add(session, process, &races);
+        if let Some(start) = retake_debugger::late_start(session.debugger.trace(), process)? {
+            listing.notes.push(format!(
+                "The history of process {} starts at {start}. A race with an access before that is not seen.",
+                process.pid
+            ));
+        }
     }
     listing.races.sort_by_key(|race| !race.feeds_failure);
     Ok(listing)

@@ -8,7 +8,7 @@ use clap::{ArgMatches, CommandFactory, Parser, ValueEnum, ValueHint};
 use clap_complete::Shell;
 use glob::Pattern;
 use regex::bytes::Regex;
-use retake_recorder::Threads;
+use retake_recorder::{Extent, Threads};
 use retake_trace_format::cpu::{Feature, Features};
 use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
@@ -20,6 +20,7 @@ const MAX_LABEL: usize = 4096;
 const MAX_JOBS: i64 = 256;
 const MAX_RUNS: u64 = 1_000_000_000;
 const HUNTING: &str = "Hunting";
+const LONG_RUNS: &str = "Long runs";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Shard {
@@ -47,6 +48,7 @@ Examples:
   record -o crash.trace ./test -v    Choose where the trace goes
   record --wait ./start-daemon       Record descendants that outlive the program
   record --cpu +sha sha256sum data   Show the program one more processor feature
+  record --keep-last 1m ./server     Run for hours, and keep the last minute
   record --keep failed --timeout 300 -o 'traces/{exe}-{pid}' ./test
   record --keep failed --only 'test_*' -o traces make check
   record --chaos --until-fail 300 --timeout 10 -o flaky ./test
@@ -150,8 +152,17 @@ pub struct Cli {
     #[arg(long, requires = "runs", conflicts_with_all = ["until_fail", "only"], help_heading = HUNTING)]
     pub json: bool,
 
+    /// Keep only about this much of the latest history, such as 60s, 10m or 500M, and at least that
+    #[arg(long, value_name = "DURATION|SIZE", value_parser = extent, help_heading = LONG_RUNS)]
+    #[arg(conflicts_with = "keep_if_output")]
+    pub keep_last: Option<Extent>,
+
+    /// Snapshot each process this often [default: never, or four times within --keep-last]
+    #[arg(long, value_name = "DURATION", value_parser = text::parse_duration, help_heading = LONG_RUNS)]
+    pub snapshot_every: Option<Duration>,
+
     /// Kill the program after this long, and end with status 124
-    #[arg(long, value_name = "SECONDS", value_parser = duration, help_heading = "Limits")]
+    #[arg(long, value_name = "SECONDS", value_parser = text::parse_duration, help_heading = "Limits")]
     pub timeout: Option<Duration>,
 
     /// Let the program run on unrecorded when the trace has this size, such as 500M
@@ -256,12 +267,12 @@ fn statuses(text: &str) -> Result<RangeInclusive<i32>, String> {
     }
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
-    let seconds = text.trim().parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
-    let duration = seconds.or_else(|| humantime::parse_duration(text).ok());
-    duration
-        .filter(|it| !it.is_zero())
-        .ok_or("give a time above zero, such as 90, 0.5 or 10m".into())
+/// `10m` is minutes, and `10M` megabytes.
+fn extent(text: &str) -> Result<Extent, String> {
+    let is_size = text.contains(['k', 'K', 'M', 'g', 'G', 't', 'T', 'b', 'B']);
+    let size = text::parse_size(text).ok().filter(|bytes| is_size && *bytes > 0).map(Extent::Bytes);
+    let time = text::parse_duration(text).ok().filter(|_| !text.contains('M')).map(Extent::Time);
+    size.or(time).ok_or("give a time such as 90s or 10m, or a size such as 500M or 2G".into())
 }
 
 fn threads(name: String) -> Threads {
@@ -299,6 +310,18 @@ pub fn features(wishes: &[String], host: Features) -> Result<Features> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_extent_is_a_time_or_a_size() {
+        let (time, size) =
+            (|it| Ok(Extent::Time(Duration::from_secs(it))), |it| Ok(Extent::Bytes(it)));
+        assert_eq!(["90", "10m", "2 hours", "1minute"].map(extent), [90, 600, 7200, 60].map(time));
+        assert_eq!(
+            ["10M", "10mb", "1.5g", "1KiB"].map(extent),
+            [10_000_000, 10_000_000, 1_500_000_000, 1024].map(size)
+        );
+        assert!(["", "0", "0M", "-1s", "soon", "1M 3s"].iter().all(|it| extent(it).is_err()));
+    }
 
     #[test]
     fn the_processor_is_widened_only_by_what_it_has() {

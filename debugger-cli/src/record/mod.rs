@@ -16,7 +16,7 @@ use arguments::Cli;
 use chaos::Chaos;
 use clap::{CommandFactory, FromArgMatches};
 use retake_recorder::chaos::{Findings, Plan};
-use retake_recorder::{Command, Error, Options, Outcome, Status, Threads};
+use retake_recorder::{Command, Error, History, Options, Outcome, Status, Threads};
 use retake_trace_format::cpu::Features;
 use retake_trace_format::index::Notice;
 use std::collections::HashSet;
@@ -125,6 +125,7 @@ fn options(cli: &Cli, trace: PathBuf, seed: u64, chaos: Option<Plan>) -> anyhow:
         labels: naming::labels(cli),
         timeout: cli.timeout,
         max_size: cli.max_size.into_iter().chain(cli.store_limit).min(),
+        history: History { keyframe_every: cli.snapshot_every, keep_last: cli.keep_last },
         stores_output: !cli.keep_if_output.is_empty(),
         is_strict: cli.strict,
         audit: audit::requested()?,

@@ -13,8 +13,9 @@ use std::time::Duration;
 /// A longer line is matched in pieces that overlap by half.
 const MAX_LINE: usize = 1 << 20;
 /// The kinds of notice that are about the trace alone. The program ran as it does natively.
-const ABOUT_THE_TRACE: [&str; 6] = [
+const ABOUT_THE_TRACE: [&str; 7] = [
     "let-go",
+    "no-snapshot",
     "unrecorded-program",
     "lost-output",
     "foreign-write",

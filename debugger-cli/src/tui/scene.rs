@@ -179,11 +179,10 @@ fn machine_code(prompt: &mut Prompt, frame: &StackFrame) -> Result<Code, Error> 
 /// The last lines that this process has written before this moment.
 fn output_so_far(prompt: &Prompt) -> Vec<(Stream, String)> {
     let timeline = &prompt.session.debugger.timeline;
-    let all = timeline.journal().output();
-    let past = all.range(..all.partition_point(|printed| printed.place < timeline.place()));
+    let all = timeline.journal().output().rev();
     let mut size = 0;
-    let recent: Vec<_> = past
-        .rev()
+    let recent: Vec<_> = all
+        .skip_while(|printed| printed.place >= timeline.place())
         .take_while(|printed| {
             let fits = size < MAX_OUTPUT;
             size += printed.bytes.len();

@@ -85,6 +85,9 @@ pub fn origin(end: &End) -> String {
         Origin::Limit(Limit::Breadth) => {
             "followed only in part: too much memory has a part in the chain".into()
         }
+        Origin::Limit(Limit::History) => {
+            "not followed further: it is from before the start of the history".into()
+        }
         Origin::Limit(Limit::X87) => "not followed further: it passes through x87 registers".into(),
     }
 }

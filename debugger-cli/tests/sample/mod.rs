@@ -106,7 +106,7 @@ pub fn build_session(folder: &Path) -> Builder {
     it.record(0, Record::Effect(Effect::Write { address: 0x3000, bytes: b"new" }));
 
     it.event(0, EventKind::Spawn { task: TaskId(1), space: SpaceId(1) });
-    it.space(1, Origin::Fork { parent: SpaceId(0) });
+    it.space(1, Origin::Fork { parent: SpaceId(0), stamp: Stamp(0) });
     it.start(1, 1, (11, 11), Birth::Process { creator });
     it.event(0, EventKind::Syscall { call: call("fork", &[]), result: 11 });
     it.event(1, EventKind::Enter { call: call("execve", &[1, 2, 3]) });
@@ -174,7 +174,7 @@ pub fn build_race(folder: &Path) -> Builder {
     let mapping = Mapping { protection: Protection(5), shared: false, grows_down: false, file };
     it.record(0, Record::Effect(Effect::Map { range, mapping }));
     it.event(0, EventKind::Spawn { task: TaskId(2), space: SpaceId(2) });
-    it.space(2, Origin::Fork { parent: SpaceId(0) });
+    it.space(2, Origin::Fork { parent: SpaceId(0), stamp: Stamp(0) });
     it.start(2, 2, (20, 20), Birth::Process { creator: TaskId(0) });
 
     it.event(0, EventKind::Spawn { task: TaskId(1), space: SpaceId(0) });

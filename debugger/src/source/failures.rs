@@ -7,7 +7,7 @@ use super::output::Transcript;
 use super::ranking::{self, Relevance};
 use super::{Cause, Mark, Report, Session, Stand};
 use crate::timeline::{Breakpoint, Place, Stop, StopCause};
-use crate::{Error, Start, culprit};
+use crate::{Error, culprit};
 use retake_symbols::Line;
 use retake_trace_format::index::{Ending, TIMEOUT_NOTICE};
 use retake_trace_format::{Gpr, Process, Registers, TaskId};
@@ -15,6 +15,8 @@ use retake_trace_format::{Gpr, Process, Registers, TaskId};
 /// A process's later failures are not listed, apart from its end.
 pub const MAX_FAILURES: usize = 500;
 const MAX_MESSAGE: usize = 400;
+/// A report takes no more than this, even with a backtrace.
+const WORK_OF_REPORT: u64 = 100_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FailureKind {
@@ -81,6 +83,14 @@ const REPORTERS: [(&str, Reporter); 12] = [
 ];
 const THROWERS: [&str; 3] = ["__cxa_throw", "__cxa_rethrow", "std::rethrow_exception"];
 
+/// How much of a process's history is searched.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Reach {
+    Whole,
+    /// From the last keyframe on, which has what led to a signal.
+    End,
+}
+
 /// A report, as it was seen in passing.
 struct Sighting {
     place: Place,
@@ -99,34 +109,57 @@ fn one_line(bytes: &[u8]) -> String {
 impl<'a> Session<'a> {
     /// Of all processes, the likeliest cause of the command's status first.
     pub fn failures(&mut self) -> Result<Vec<Failure>, Error> {
+        self.failures_by(|session, process| session.failures_within(process, Reach::Whole))
+    }
+
+    fn failures_by(
+        &mut self,
+        search: impl Fn(&mut Self, &'a Process) -> Result<Vec<Failure>, Error>,
+    ) -> Result<Vec<Failure>, Error> {
         let mut all = Vec::new();
         for process in self.debugger.trace().processes() {
-            all.extend(self.failures_of(process)?);
+            all.extend(search(self, process)?);
         }
         all.sort_by_key(|failure| failure.relevance);
         Ok(all)
     }
 
-    /// The first of [`Session::failures`], without a look at processes that cannot have it.
+    /// The first of [`Session::failures`], without a look at what cannot have it.
     pub fn first_failure(&mut self) -> Result<Option<Failure>, Error> {
         let culprit = culprit::find(self.debugger.trace());
         let own = culprit.map_or(Ok(Vec::new()), |process| self.failures_of(process))?;
         match own.into_iter().next().filter(|it| it.relevance == Relevance::Led) {
-            None => Ok(self.failures()?.into_iter().next()),
+            None => Ok(self.failures_by(Self::failures_of)?.into_iter().next()),
             first => Ok(first),
         }
     }
 
-    /// Those of its last program, in the same order.
+    /// Those of its last program, in the same order. Of a process that has keyframes and did not
+    /// exit, only those near its end.
     pub fn failures_of(&mut self, process: &'a Process) -> Result<Vec<Failure>, Error> {
-        let space = crate::last_space(self.debugger.trace(), process);
-        if let Some(known) = self.failures.get(&process.tasks[0]) {
+        let (trace, has_exited) =
+            (self.debugger.trace(), matches!(process.ending, Some(Ending::Exited { .. })));
+        let is_long =
+            !has_exited && trace.last_keyframe(crate::last_space(trace, process))?.is_some();
+        self.failures_within(process, if is_long { Reach::End } else { Reach::Whole })
+    }
+
+    fn failures_within(
+        &mut self,
+        process: &'a Process,
+        reach: Reach,
+    ) -> Result<Vec<Failure>, Error> {
+        let (trace, key) = (self.debugger.trace(), (process.tasks[0], reach));
+        let space = crate::last_space(trace, process);
+        if let Some(known) = self.failures.get(&key) {
             return Ok(known.clone());
+        } else if trace.history(space).is_none() {
+            return Ok(Vec::new());
         }
-        let mut failures = self.visit(process, space, Self::scan_for_failures)?;
+        let mut failures = self.visit(process, space, |it| it.scan_for_failures(reach))?;
         failures.retain(|failure| failure.pid == process.pid);
-        ranking::rank(self.debugger.trace(), process, &mut failures);
-        self.failures.insert(process.tasks[0], failures.clone());
+        ranking::rank(trace, process, &mut failures);
+        self.failures.insert(key, failures.clone());
         Ok(failures)
     }
 
@@ -160,7 +193,7 @@ impl<'a> Session<'a> {
         Ok(entries.map(|range| Breakpoint { id, range, task, condition: Vec::new() }).collect())
     }
 
-    fn scan_for_failures(&mut self) -> Result<Vec<Failure>, Error> {
+    fn scan_for_failures(&mut self, reach: Reach) -> Result<Vec<Failure>, Error> {
         let process = self.debugger.process();
         let mut breakpoints = Vec::new();
         for (id, (name, reporter)) in REPORTERS.iter().enumerate() {
@@ -175,7 +208,18 @@ impl<'a> Session<'a> {
         if breakpoints.is_empty() && !culprit::has_failed(process) {
             return Ok(Vec::new());
         }
-        let sightings = self.sight_reports(breakpoints)?;
+        let later = if reach == Reach::End { 0 } else { usize::MAX };
+        let mut sightings = self.sight_reports(breakpoints.clone(), later)?;
+        // A keyframe can come between a report and the abort that follows it.
+        let has_aborted =
+            matches!(process.ending, Some(Ending::Signalled { signal: libc::SIGABRT, .. }));
+        if reach == Reach::End
+            && has_aborted
+            && sightings.is_empty()
+            && self.ends_soon_after_keyframe()
+        {
+            sightings = self.sight_reports(breakpoints, 1)?;
+        }
         let mut failures = Vec::new();
         let last = match process.ending.filter(|_| !process.let_go) {
             Some(Ending::Signalled { signal, .. }) => {
@@ -212,9 +256,21 @@ impl<'a> Session<'a> {
         Ok(has_status && programs.iter().all(|it| it.symbols_named("main").is_empty()))
     }
 
-    /// Runs from the beginning to the end.
-    fn sight_reports(&mut self, mut breakpoints: Vec<Breakpoint>) -> Result<Vec<Sighting>, Error> {
-        self.jump(Start::Beginning)?;
+    /// For a session that stands at the end.
+    fn ends_soon_after_keyframe(&self) -> bool {
+        let timeline = &self.debugger.timeline;
+        let last = timeline.keyframes().next_back().map_or(0, |it| it.work);
+        timeline.place().work.saturating_sub(last) < WORK_OF_REPORT
+    }
+
+    /// Runs to the end, from the keyframe that has `later` others after it or else the beginning.
+    fn sight_reports(
+        &mut self,
+        mut breakpoints: Vec<Breakpoint>,
+        later: usize,
+    ) -> Result<Vec<Sighting>, Error> {
+        let stop = self.debugger.go_to_keyframe(later)?;
+        self.arrive(&stop);
         let mut sightings: Vec<Sighting> = Vec::new();
         loop {
             self.debugger.check_interrupt()?;

@@ -30,7 +30,7 @@ mod tail_calls;
 mod watches;
 mod writes;
 
-use crate::timeline::{Moment, Settings, Stop};
+use crate::timeline::{Moment, Near, Settings, Stop};
 use crate::{Debugger, Error, Start};
 use retake_symbols::{SourceMap, Sources, Statement};
 use retake_trace_format::record::Stream;
@@ -115,7 +115,7 @@ pub struct Session<'a> {
     convenience: HashMap<String, Value>,
     printer: Option<Printer<'a>>,
     /// Of the processes that have been searched, by their first tasks.
-    failures: HashMap<TaskId, Vec<Failure>>,
+    failures: HashMap<(TaskId, failures::Reach), Vec<Failure>>,
 }
 
 /// Programs get these in the ordinary course of things. The last two are glibc's own.
@@ -284,7 +284,10 @@ impl<'a> Session<'a> {
             return self.excursion(explore);
         }
         let settings = Settings::clone(self.debugger.settings());
-        let away = Debugger::in_space(self.debugger.trace(), process, space, settings)?;
+        // The origin costs least, and otherwise the end is what is most often wanted.
+        let trace = self.debugger.trace();
+        let near = if trace.has_origin(space) { Near::Beginning } else { Near::End };
+        let away = Debugger::near(trace, process, space, settings, near)?;
         let (home, layers) =
             (std::mem::replace(&mut self.debugger, away), self.modules.layers.take());
         let outcome = self.aside(explore);

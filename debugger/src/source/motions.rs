@@ -117,6 +117,7 @@ impl<'a> Session<'a> {
     pub(crate) fn jump(&mut self, goal: Start) -> Result<Stop, Error> {
         let stop = match goal {
             Start::Beginning => self.debugger.restart()?,
+            Start::LastKeyframe => self.debugger.go_to_keyframe(0)?,
             Start::End => self.debugger.timeline.go_to_end()?,
             Start::Moment(moment) if self.debugger.has_moment(moment) => {
                 self.debugger.timeline.go_to(moment)?
@@ -151,9 +152,10 @@ impl<'a> Session<'a> {
             session.seek(Direction::Forward, &Goal::default())?;
             session.debugger.check_interrupt()?;
             if session.pc()? != site.address {
-                return failed(
-                    "This process never begins `main`; `goto start` goes to its first instruction.",
-                );
+                return failed(match session.debugger.timeline.begins_late() {
+                    true => "`main` began before the start of the history; `goto start` goes to that.",
+                    false => "This process never begins `main`; `goto start` goes to its first instruction.",
+                });
             }
             session.look_at(site.statement.map(Spot::innermost));
             Ok(session.mark())

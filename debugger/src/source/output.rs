@@ -2,8 +2,8 @@
 
 use super::history::Horizon;
 use super::{Mark, Report, Session, Stand, failed};
+use crate::Error;
 use crate::timeline::{Journal, Place, Traps, WatchKind, Watchpoint};
-use crate::{Error, Start};
 use retake_trace_format::record::{Record, Stream};
 use retake_trace_format::{Gpr, Range};
 
@@ -115,13 +115,15 @@ impl Session<'_> {
                 "Give -n from 1 to {count}, which is how often that text was printed."
             ));
         }
-        failed(
-            "No process wrote that text to the recording's standard output or error; `replay run` shows what they did.",
-        )
+        let since = if trace.begins_late() { " since the start of the history" } else { "" };
+        failed(format!(
+            "No process wrote that text to the recording's standard output or error{since}; `replay run` shows what they did.",
+        ))
     }
 
     fn find_output(&mut self, text: &[u8], number: usize) -> Result<(Option<Mark>, usize), Error> {
-        self.jump(Start::End)?;
+        let stop = self.debugger.timeline.go_through_everything()?;
+        self.arrive(&stop);
         self.debugger.check_interrupt()?;
         let transcript = Transcript::of(self.debugger.timeline.journal());
         let found: Vec<_> = transcript.writes_of(text).collect();

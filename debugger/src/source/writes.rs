@@ -85,6 +85,10 @@ impl Session<'_> {
             let is_forked =
                 self.debugger.trace().lineage(self.debugger.timeline.space()).count() > 1;
             return failed(match is_forked {
+                _ if self.debugger.timeline.begins_late() => format!(
+                    "`{expression}` got its value before the start of the history, which is at {}.",
+                    self.debugger.timeline.beginning().moment
+                ),
                 true => format!(
                     "Nothing in this process wrote `{expression}` before this moment. It is from before the fork; `process` leads to the parent."
                 ),

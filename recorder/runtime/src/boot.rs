@@ -72,6 +72,7 @@ extern "C" fn boot(slot_number: u64) -> ! {
         awaited_futexes: Vec::new(),
         shortfalls: Default::default(),
         notices: BTreeSet::new(),
+        twin: None,
     }));
     if shared().settings.has_library {
         space.engine.set_library(Library { features, open: crate::library::open });
@@ -126,6 +127,7 @@ impl Task {
 
     pub fn as_member(&mut self) -> Member {
         Member {
+            id: self.id,
             mailbox: self.mailbox,
             handle: self.handle.clone().expect("it has joined the ledger"),
             process: Rc::downgrade(&self.process),
@@ -142,7 +144,7 @@ impl Task {
             file: has_file.then_some(FileSlice { id: region.file, offset: region.offset }),
         };
         let origin = region.range.start.wrapping_sub(region.offset);
-        let view = has_file.then_some(FileView { identity: region.identity, origin, stale: false });
+        let view = has_file.then_some(FileView::new(region.identity, origin));
         self.mapped(region.range, mapping, view);
         self.space().engine.invalidate(region.written);
         self.log.memory(region.written);

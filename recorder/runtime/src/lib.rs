@@ -16,6 +16,7 @@ mod cpuid;
 mod descriptors;
 mod file_changes;
 mod instructions;
+pub mod keyframes;
 pub mod library;
 mod log;
 mod mailbox;

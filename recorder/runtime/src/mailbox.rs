@@ -3,11 +3,13 @@
 //! The real handler queues an asynchronous signal and blocks all others, so the kernel keeps the
 //! rest in its own order until the task has built the guest's frame.
 
+use crate::keyframes::Resting;
 use crate::log::Cursor;
 use crate::protocol::AFTER_CALL;
 use crate::supervisor;
 use crate::turns::Word;
 use alloc::alloc::{Layout, alloc, dealloc, handle_alloc_error};
+use alloc::boxed::Box;
 use core::arch::asm;
 use core::cell::UnsafeCell;
 use core::mem::offset_of;
@@ -65,10 +67,12 @@ pub struct Mailbox {
     pub child_word: AtomicU32,
     /// The vfork parent has yet to read that.
     pub watched: AtomicBool,
+    /// In a recording with keyframes: as of the task's latest release.
+    pub resting: UnsafeCell<Option<Box<Resting>>>,
 }
 
 // SAFETY: only the task uses the cursor. It and its own signal handler use the other cells,
-// handing over through `pending`.
+// handing over through `pending`. Others read `resting` only while it rests.
 unsafe impl Sync for Mailbox {}
 
 impl Mailbox {
@@ -80,7 +84,8 @@ impl Mailbox {
                 handle_alloc_error(MEMORY);
             }
             let mailbox = memory.add(SIGNAL_STACK as usize).cast::<Self>();
-            mailbox.write(Self::default());
+            let resting = supervisor::shared().settings.takes_keyframes.then(Box::default).into();
+            mailbox.write(Self { resting, ..Self::default() });
             (*mailbox).seat.alive.swap(1);
             let machine = (*mailbox).machine_address();
             machine.write(Machine::default());
@@ -91,8 +96,11 @@ impl Mailbox {
     /// # Safety
     /// Its thread is gone, and nothing refers to it.
     pub unsafe fn free(&self) {
-        // SAFETY: this is the block that `allocate` got.
-        unsafe { dealloc(self.memory() as *mut u8, MEMORY) };
+        // SAFETY: this is the block that `allocate` got, and its cells have no user left.
+        unsafe {
+            *self.resting.get() = None;
+            dealloc(self.memory() as *mut u8, MEMORY);
+        }
     }
 
     fn memory(&self) -> u64 {

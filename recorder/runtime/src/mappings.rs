@@ -151,14 +151,18 @@ impl Task {
         mapped_from <= address
     }
 
+    pub fn follow_stacks(&mut self) {
+        for (range, _) in self.all_regions().iter().filter(|(_, region)| region.grows_down) {
+            self.follow_stack(range.start.saturating_sub(1));
+        }
+    }
+
     /// Logs a digest of all private memory that the guest may have written.
     pub fn log_memory_digests(&mut self) {
         if self.log.slot().is_none() {
             return;
         }
-        for (range, _) in self.all_regions().iter().filter(|(_, region)| region.grows_down) {
-            self.follow_stack(range.start.saturating_sub(1));
-        }
+        self.follow_stacks();
         for (range, region) in self.all_regions() {
             let is_covered = region.was_writable && region.protection.readable() && !region.shared;
             if !is_covered || range.length > MAX_DIGESTED {

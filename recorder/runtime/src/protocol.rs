@@ -73,6 +73,8 @@ pub struct Settings {
     pub audit: Audit,
     /// The supervisor answers [`Request::Shelf`].
     pub has_library: bool,
+    /// Tasks are asked for keyframes now and then.
+    pub takes_keyframes: bool,
 }
 
 /// Which system calls are checked for writes that their rows do not declare.
@@ -142,10 +144,20 @@ impl Shared {
     }
 
     pub fn find_snapshot(&self, version: u64) -> Option<FileId> {
-        let (_, id) = self
-            .snapshot_places(version)
-            .find(|(key, _)| key.load(Ordering::Acquire) == version)?;
-        Some(FileId(id.load(Ordering::Relaxed)))
+        let is_it = |key: &AtomicU64| key.load(Ordering::Acquire) == version;
+        let (key, id) = self.snapshot_places(version).find(|(key, _)| is_it(key))?;
+        // The place may have passed to another file in between.
+        Some(FileId(id.load(Ordering::Acquire))).filter(|_| is_it(key))
+    }
+
+    /// Whoever maps these files next asks for new snapshots.
+    pub fn withdraw_snapshots(&self, is_withdrawn: impl Fn(FileId) -> bool) {
+        for (key, id) in &self.snapshots {
+            if key.load(Ordering::Acquire) != 0 && is_withdrawn(FileId(id.load(Ordering::Acquire)))
+            {
+                key.store(0, Ordering::Release);
+            }
+        }
     }
 
     /// For the supervisor alone. A full table only costs further requests.
@@ -153,7 +165,7 @@ impl Shared {
         if let Some((key, id)) =
             self.snapshot_places(version).find(|(key, _)| key.load(Ordering::Relaxed) == 0)
         {
-            id.store(file.0, Ordering::Relaxed);
+            id.store(file.0, Ordering::Release);
             key.store(version, Ordering::Release);
         }
     }
@@ -226,6 +238,8 @@ pub struct Slot {
     /// A futex: advances with `tail`.
     pub drained: AtomicU32,
     pub wants_room: AtomicBool,
+    /// The task's address space is due for a keyframe.
+    pub is_invited: AtomicBool,
     /// How many signals the supervisor has passed to this task, ignored ones included.
     pub signals_seen: AtomicU32,
     pub ring: UnsafeCell<[u8; RING_SIZE]>,
@@ -275,6 +289,7 @@ impl Slot {
             word.store(0, Ordering::Relaxed);
         }
         self.writing.lent_locks.store(0, Ordering::Relaxed);
+        self.is_invited.store(false, Ordering::Relaxed);
     }
 }
 
@@ -347,6 +362,11 @@ pub enum Request {
     LeaderExits,
     /// The runtime cannot go on. Takes a text.
     Failed,
+    /// Takes the address and length of a [`crate::keyframes::Description`]. If the task is to make
+    /// a twin, it answers with the keyframe's id.
+    Keyframe,
+    /// Takes the error number with which that has failed.
+    NoTwin,
 }
 
 impl Request {
@@ -354,6 +374,7 @@ impl Request {
         use Request::*;
         [Snapshot, NextData, Shelf, Notice, Uses, TiedToProcessor, LeaderExits, Failed]
             .into_iter()
+            .chain([Keyframe, NoTwin])
             .find(|request| *request as u64 == number)
     }
 }
@@ -361,8 +382,8 @@ impl Request {
 /// What rax holds when a request got no answer.
 pub const UNANSWERED: u64 = u64::MAX;
 
-/// A new thread or process first stops with this in r12 and r13. The supervisor puts one more
-/// than the index of its slot in r14.
+/// A new thread or process first stops with this in r12 and r13, and a forked one with the stamp of
+/// its `Spawn` in r15. The supervisor puts one more than the index of its slot in r14.
 #[derive(Clone, Copy, Debug)]
 pub struct Newborn {
     pub task: TaskId,
@@ -372,6 +393,9 @@ pub struct Newborn {
 }
 
 impl Newborn {
+    /// It stands in for the task of a [twin](crate::keyframes), which has none.
+    pub const TWIN: TaskId = TaskId(u32::MAX);
+
     pub(crate) fn pack(self) -> [u64; 2] {
         let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
         [pair(self.task.0, self.space.0), pair(self.creator.0, self.is_thread.into())]

@@ -46,10 +46,13 @@ pub struct Space {
     pub shortfalls: Shortfalls,
     /// The hashes of the notices that were given.
     pub notices: BTreeSet<u64>,
+    /// The process id of the [twin](crate::keyframes) that has yet to be waited for.
+    pub twin: Option<u64>,
 }
 
 /// A task as the others see it.
 pub struct Member {
+    pub id: TaskId,
     /// Used only to free it, once its thread is gone.
     pub task: NonNull<Task>,
     pub mailbox: &'static Mailbox,
@@ -58,7 +61,7 @@ pub struct Member {
 }
 
 impl Member {
-    fn is_active(&self) -> bool {
+    pub fn is_active(&self) -> bool {
         !self.mailbox.retired.load(Ordering::Relaxed) && self.mailbox.is_alive()
     }
 }

@@ -208,6 +208,7 @@ impl Task {
 
     /// Calls can take long and tick little, so the next poll may be seconds away.
     pub fn after_call(&mut self) {
+        self.heed_invitation();
         if self.keeps_others_waiting() {
             self.share_time();
         }
@@ -233,7 +234,9 @@ impl Task {
         if core::mem::replace(&mut self.last_beat, beat) != beat {
             self.event(EventKind::Heartbeat { wall_time: clock::wall() });
             self.catch_up_with_files();
+            self.reap_twin();
         }
+        self.heed_invitation();
         self.sample_code();
         self.consult_governor();
         if self.keeps_others_waiting() {

@@ -109,6 +109,7 @@ impl Task {
     }
 
     fn log_release(&mut self) {
+        self.save_vectors_for(self.mailbox);
         let number = self.mailbox.releases.load(Relaxed) + 1;
         self.log.push(
             &Record::Release { number, at: self.machine.position(), digest: self.machine.digest() },

@@ -129,14 +129,7 @@ impl Replay {
             }
             Effect::Sent { range, digest, stage } => expect(self.sent(range, stage)?, digest)?,
             Effect::Stage { bytes } => self.staged.extend_from_slice(bytes),
-            Effect::MemoryDigest { range, digest } => {
-                GuestPages::new(range)?;
-                let regions = self.engine.regions();
-                // The quick sum is wrong if pages were swapped out. The full one decides.
-                if regions.digest(range, Coverage::Resident) != digest {
-                    expect(regions.digest(range, Coverage::All), digest)?;
-                }
-            }
+            Effect::MemoryDigest { range, digest } => self.check_memory(range, digest)?,
             Effect::VectorDigest { components, digest } => {
                 expect(Vectors::capture(self.machine).digest(components), digest)?
             }
@@ -145,6 +138,19 @@ impl Replay {
             }
         }
         Ok(())
+    }
+
+    pub fn check_memory(&self, range: Range, digest: u64) -> Result<(), Interruption> {
+        GuestPages::new(range)?;
+        let regions = self.engine.regions();
+        // The quick sum is wrong if pages were swapped out. The full one decides.
+        if regions.digest(range, Coverage::Resident) == digest {
+            return Ok(());
+        }
+        match regions.digest(range, Coverage::All) {
+            actual if actual == digest => Ok(()),
+            actual => Err(Cause::Digest(actual).into()),
+        }
     }
 
     fn mapped_pages(&self, range: Range) -> Result<GuestPages, Interruption> {
@@ -193,7 +199,7 @@ impl Replay {
         parts.into_iter().try_for_each(|(part, region)| GuestPages(part).protect(region.protection))
     }
 
-    fn map(&mut self, range: Range, mapping: &Mapping) -> Result<(), Interruption> {
+    pub fn map(&mut self, range: Range, mapping: &Mapping) -> Result<(), Interruption> {
         GuestPages::new(range)?;
         let mut from_file = Range::new(range.start, 0);
         if let Some(FileSlice { id, offset }) = mapping.file {
@@ -212,11 +218,9 @@ impl Replay {
             GuestPages(from_file).map(mapping.protection, Some((fd, offset)))?;
         }
         GuestPages(Range::between(from_file.end(), range.end())).map(mapping.protection, None)?;
-        let view = mapping.file.map(|file| FileView {
-            identity: file.id.0.into(),
-            origin: range.start.wrapping_sub(file.offset),
-            stale: false,
-        });
+        let view = mapping
+            .file
+            .map(|it| FileView::new(it.id.0.into(), range.start.wrapping_sub(it.offset)));
         self.engine.map_as_logged(range, mapping, view);
         Ok(())
     }

@@ -14,6 +14,7 @@ mod channel;
 pub mod debug;
 mod effects;
 mod injection;
+mod keyframes;
 mod library;
 pub mod protocol;
 mod replay;

@@ -7,7 +7,7 @@
 use crate::debug::messages::{News, Place};
 use retake_trace_format::cpu::Features;
 use retake_trace_format::record::{Call, FileSlice, Stream};
-use retake_trace_format::{FileId, Gpr, Position, Range, SpaceId, Stamp, TaskId};
+use retake_trace_format::{FileId, Gpr, KeyframeId, Position, Range, SpaceId, Stamp, TaskId};
 use serde::{Deserialize, Serialize};
 
 /// The most output that one report carries.
@@ -29,6 +29,8 @@ pub struct Setup {
     pub injection: Option<Injection>,
     /// The runtime stops at the first moment, and then follows [`crate::debug::messages`].
     pub is_debugged: bool,
+    /// A keyframe follows, from which the replay starts.
+    pub is_resumed: bool,
 }
 
 /// A deliberate fault, for proving that divergences are noticed.
@@ -77,6 +79,12 @@ pub enum Report<'a> {
         stamp: Stamp,
         space: SpaceId,
     },
+    /// Asks for the pages of that keyframe, in messages of an address and the bytes there. An empty
+    /// one follows the last.
+    Pages,
+    /// Asks for a keyframe to compare the replay with, as an option.
+    Keyframe(KeyframeId),
+    Agrees(KeyframeId),
     /// The child's real process id.
     Forked(i32),
     /// The answer to the empty batch. The runtime then waits to be killed.
@@ -130,6 +138,10 @@ pub enum Cause {
     Digest(u64),
     /// Memory that the record needs is missing.
     Inaccessible,
+    /// This task's position or registers are not those in the keyframe.
+    KeyframeThread(TaskId),
+    /// Nor is this memory.
+    KeyframeMemory(Range),
 }
 
 /// A batch is a series of runs, each a task, a length, and that many bytes of its frames.

@@ -36,9 +36,9 @@ const MALFORMED: Interruption = Interruption::Damaged("a record is malformed");
 /// A task that is not the current one.
 pub struct Parked {
     pub registers: Registers,
-    tick: u64,
+    pub tick: u64,
     pub vectors: Vectors,
-    staged: Vec<u8>,
+    pub staged: Vec<u8>,
     pub notes: TaskNotes,
 }
 
@@ -64,7 +64,7 @@ pub struct Replay {
     pub events: u64,
     pub session: Session,
     pub current: TaskId,
-    has_exited: bool,
+    pub has_exited: bool,
     pub parked: BTreeMap<TaskId, Box<Parked>>,
     reached: Stamp,
 }
@@ -117,6 +117,13 @@ impl Replay {
         if self.setup.is_debugged {
             self.begin_session();
         }
+        if let Some(Err(interruption)) = self.setup.is_resumed.then(|| self.resume()) {
+            self.channel.end_with(&match interruption {
+                Interruption::Damaged(problem) => Report::Damaged(problem),
+                Interruption::Unsupported(problem) => Report::Unsupported(problem),
+                _ => Report::Damaged("a keyframe's pages cannot be written"),
+            });
+        }
         loop {
             self.channel.send(&Report::More { reached: self.reached });
             let length = self.channel.receive(&mut buffer);
@@ -160,9 +167,11 @@ impl Replay {
     }
 
     pub fn switch_to(&mut self, task: TaskId) -> Result<(), Interruption> {
-        if task == self.current {
-            return Ok(());
-        }
+        if task == self.current { Ok(()) } else { self.take_up(task) }
+    }
+
+    /// Makes a parked task the current one.
+    pub fn take_up(&mut self, task: TaskId) -> Result<(), Interruption> {
         let next = self
             .parked
             .remove(&task)
@@ -254,9 +263,10 @@ impl Replay {
                 self.machine.set_clock(0);
                 Approach::Exact
             }
-            EventKind::Signal { .. } | EventKind::Heartbeat { .. } | EventKind::Load => {
-                Approach::Exact
-            }
+            EventKind::Signal { .. }
+            | EventKind::Heartbeat { .. }
+            | EventKind::Load
+            | EventKind::Keyframe { .. } => Approach::Exact,
             _ => Approach::UntilItLeaves,
         };
         self.arrive(event.at, event.digest, approach)?;
@@ -277,6 +287,7 @@ impl Replay {
             EventKind::Signal { .. } => self.machine.tick(),
             EventKind::Heartbeat { .. } => self.channel.send(&Report::Reached(self.reached)),
             EventKind::Exit { .. } => self.has_exited = true,
+            EventKind::Keyframe { id } => self.compare_with_keyframe(id)?,
         }
         self.events += 1;
         Ok(())

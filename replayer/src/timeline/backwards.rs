@@ -1,5 +1,6 @@
 //! Motions backwards: find out where to stop by running forwards from earlier, and then go there.
 
+use super::checkpoints::Goal;
 use super::{Breakpoint, Errand, Hit, Moment, Place, Stop, StopCause, Timeline};
 use crate::Error;
 use retake_replay_runtime::debug::messages::{Reason, Run, Step};
@@ -54,7 +55,7 @@ impl Timeline<'_> {
         loop {
             let goal = end.work.saturating_sub(distance);
             let is_early = |place: Place| place < end && place.work <= goal;
-            let mut replica = self.driver.checkpoints.latest(is_early).fork()?;
+            let mut replica = self.driver.checkpoints.copy_for(Goal::After(&is_early), None)?;
             let run = Run { until: Some(end.moment), until_work: Some(goal), ..Run::default() };
             let errand = Errand { run, aim: Some(goal), ..Errand::default() };
             let stopped = self.driver.drive(&mut replica, &mut [&mut self.current], errand)?;
@@ -132,7 +133,7 @@ impl Timeline<'_> {
                 false => end.work - window.min((end.work - work) / 2),
             });
             let is_early = |place: Place| place < end && from.is_none_or(|work| place.work <= work);
-            let mut replica = self.driver.checkpoints.latest(is_early).fork()?;
+            let mut replica = self.driver.checkpoints.copy_for(Goal::After(&is_early), None)?;
             if from > Some(replica.place().work) {
                 let run = Run { until: Some(end.moment), until_work: from, ..Run::default() };
                 let errand = Errand { run, aim: from, ..Errand::default() };
@@ -188,11 +189,8 @@ impl Timeline<'_> {
             0 => Position { tick: position.tick.saturating_sub(1), pc: u64::MAX },
             pc => Position { pc: pc - 1, ..position },
         };
-        let mut replica = self
-            .driver
-            .checkpoints
-            .latest_before(Moment { task, position: from, events: u32::MAX })?
-            .fork()?;
+        let goal = Goal::Moment(Moment { task, position: from, events: u32::MAX });
+        let mut replica = self.driver.checkpoints.copy_for(goal, None)?;
         let run = Run {
             step: Some(Step { task, from, within: Range::default(), is_eager: true }),
             trail: Some((task, position.tick.saturating_sub(TRAIL_TICKS))),

@@ -2,8 +2,10 @@
 
 use super::replica::Replica;
 use super::spacing::Spacing;
+use super::starts::Starts;
 use crate::Error;
 use retake_replay_runtime::debug::messages::{Moment, Place};
+use retake_trace_format::keyframe::Keyframe;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Each takes a process and a descriptor.
@@ -11,9 +13,38 @@ const MAX_COUNT: usize = 400;
 /// About the seconds for each byte of a fork, and for each that is copied when it is next written.
 const FORK_COST: f64 = 1.5e-11;
 const COPY_COST: f64 = 5e-10;
+/// About the seconds that a replica takes to begin at a keyframe, and for each byte of its memory.
+const RESTORE_COST: (f64, f64) = (0.01, 1.5e-9);
+
+/// What a replica is wanted for.
+#[derive(Clone, Copy)]
+pub enum Goal<'g> {
+    /// It must stand at a place for which this holds, as it does for all earlier ones.
+    After(&'g dyn Fn(Place) -> bool),
+    /// It must be able to reach this.
+    Moment(Moment),
+}
+
+impl Goal<'_> {
+    fn suits(self, replica: &mut Replica) -> Result<bool, Error> {
+        match self {
+            Self::After(is_early) => Ok(is_early(replica.place())),
+            Self::Moment(moment) => replica.precedes(moment),
+        }
+    }
+
+    fn follows(self, keyframe: &Keyframe) -> bool {
+        match self {
+            Self::After(is_early) => is_early(Place::of(keyframe)),
+            Self::Moment(moment) => moment.follows(keyframe),
+        }
+    }
+}
 
 pub struct Checkpoints<'a> {
-    /// In order. The first is the beginning, and stays.
+    pub starts: Starts<'a>,
+    beginning: Place,
+    /// In order. The first stays.
     replicas: Vec<Replica<'a>>,
     spacing: Spacing,
     budget: u64,
@@ -34,15 +65,35 @@ fn room(budget: u64, second_copy: u64) -> u64 {
 }
 
 impl<'a> Checkpoints<'a> {
-    pub fn new(mut beginning: Replica<'a>, budget: u64) -> Self {
-        let (spacing, settled) =
-            (Spacing::new(beginning.place().work), beginning.footprint.measure().share);
-        beginning.footprint.settle();
-        Self { replicas: vec![beginning], spacing, budget, settled, second_copy: None }
+    /// Begins at the start that is nearest to `goal`.
+    pub fn new(mut starts: Starts<'a>, goal: Goal, budget: u64) -> Result<Self, Error> {
+        let start = starts.latest(|keyframe| goal.follows(keyframe));
+        let replica = starts.begin(start)?;
+        let beginning =
+            if start == starts.first() { replica.place() } else { starts.beginning()? };
+        let mut spacing = Spacing::new(beginning.work);
+        starts
+            .keyframes
+            .last()
+            .inspect(|it| spacing.assume_pace_until(Place::of(&it.keyframe).work));
+        let (replicas, settled, second_copy) = Default::default();
+        let mut checkpoints =
+            Self { starts, beginning, replicas, spacing, budget, settled, second_copy };
+        checkpoints.admit(replica);
+        Ok(checkpoints)
+    }
+
+    /// For one that shares no memory with the others. Returns its index.
+    fn admit(&mut self, mut replica: Replica<'a>) -> usize {
+        self.settled += replica.footprint.measure().share;
+        replica.footprint.settle();
+        let index = self.replicas.partition_point(|it| it.place() <= replica.place());
+        self.replicas.insert(index, replica);
+        index
     }
 
     pub fn beginning(&self) -> Place {
-        self.replicas[0].place()
+        self.beginning
     }
 
     /// Notes that a run from one place to another took `seconds`.
@@ -57,20 +108,50 @@ impl<'a> Checkpoints<'a> {
         (goal.task == here.moment.task && aim <= self.spacing.frontier()).then_some(aim)
     }
 
-    /// The latest of those for whose place `is_early` holds, or else the beginning.
-    pub fn latest(&mut self, is_early: impl Fn(Place) -> bool) -> &mut Replica<'a> {
-        let count = self.replicas.partition_point(|replica| is_early(replica.place()));
-        &mut self.replicas[count.saturating_sub(1)]
+    /// A new replica from which `goal` is reached soonest, or else one at the beginning. It is a copy
+    /// of a checkpoint or of `current`, unless a keyframe is much nearer.
+    pub fn copy_for(
+        &mut self,
+        goal: Goal,
+        current: Option<&mut Replica<'a>>,
+    ) -> Result<Replica<'a>, Error> {
+        let (mut suitable, mut unsuitable) = (0, self.replicas.len());
+        while suitable < unsuitable {
+            let middle = suitable.midpoint(unsuitable);
+            match goal.suits(&mut self.replicas[middle])? {
+                true => suitable = middle + 1,
+                false => unsuitable = middle,
+            }
+        }
+        let at_beginning = Some(0).filter(|_| self.replicas[0].place() <= self.beginning);
+        let best = suitable.checked_sub(1).or(at_beginning);
+        let mut nearest = best.map(|index| self.replicas[index].place());
+        let mut current = current.filter(|it| nearest < Some(it.place()));
+        if let Some(replica) = &mut current {
+            match goal.suits(replica)? {
+                true => nearest = Some(replica.place()),
+                false => current = None,
+            }
+        }
+        let start = self.starts.latest(|keyframe| goal.follows(keyframe));
+        let is_worth_restoring = nearest.is_none_or(|place| self.is_shortcut(place, start));
+        let index = match (current, best) {
+            (Some(current), _) if !is_worth_restoring => return self.copy(current),
+            (None, Some(best)) if !is_worth_restoring => best,
+            _ => {
+                let replica = self.starts.begin(start)?;
+                self.admit(replica)
+            }
+        };
+        self.replicas[index].fork()
     }
 
-    /// The latest from which `moment` can be reached, or else the beginning.
-    pub fn latest_before(&mut self, moment: Moment) -> Result<&mut Replica<'a>, Error> {
-        let (mut low, mut high) = (0, self.replicas.len());
-        while high - low > 1 {
-            let middle = low.midpoint(high);
-            *(if self.replicas[middle].precedes(moment)? { &mut low } else { &mut high }) = middle;
-        }
-        Ok(&mut self.replicas[low])
+    fn is_shortcut(&self, from: Place, start: Option<usize>) -> bool {
+        start.map(|index| &self.starts.keyframes[index]).is_some_and(|stored| {
+            let saved = self.spacing.seconds(Place::of(&stored.keyframe).work)
+                - self.spacing.seconds(from.work);
+            saved > RESTORE_COST.0 + RESTORE_COST.1 * stored.memory() as f64
+        })
     }
 
     /// Where a run towards `aim` should next pause for a checkpoint.
@@ -86,7 +167,8 @@ impl<'a> Checkpoints<'a> {
         trails: bool,
     ) -> Result<(), Error> {
         let here = running.place();
-        let previous = self.latest(|place| place <= here).place();
+        let before = self.replicas.partition_point(|it| it.place() <= here);
+        let previous = before.checked_sub(1).map_or(self.beginning, |it| self.replicas[it].place());
         let cost = || {
             running.footprint.resident() as f64 * FORK_COST
                 + running.footprint.fresh() as f64 * COPY_COST
@@ -98,7 +180,7 @@ impl<'a> Checkpoints<'a> {
         }
         let copy = self.copy(running)?;
         self.settled += copy.footprint.overhead();
-        self.replicas.insert(self.replicas.partition_point(|it| it.place() <= here), copy);
+        self.replicas.insert(before, copy);
         let focus = aim.unwrap_or(here.work);
         while let Some(index) = self.spacing.superfluous(&self.works(), focus) {
             self.replicas.remove(index);

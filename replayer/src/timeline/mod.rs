@@ -9,16 +9,18 @@ mod driver;
 mod footprint;
 mod journal;
 pub mod observation;
+pub(crate) mod pass;
 mod replica;
 mod spacing;
+mod starts;
 
 use crate::Error;
-use crate::process::Launcher;
-use checkpoints::Checkpoints;
+use checkpoints::{Checkpoints, Goal};
 use driver::{Driver, Errand};
 use retake_replay_runtime::debug::messages::{Reason, Run, Step, Stopped};
 use retake_trace_format::record::Stream;
-use retake_trace_format::{Gpr, Range, SpaceId, TaskId, Trace, TraceError};
+use retake_trace_format::{Range, SpaceId, TaskId, Trace, TraceError};
+use starts::Starts;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -33,8 +35,6 @@ pub use retake_replay_runtime::debug::messages::{
 };
 
 pub const DEFAULT_BUDGET: u64 = 2_000_000_000;
-/// The kernel allows this much for the pointers to arguments and variables, at most.
-const MAX_INITIAL_STACK: u64 = 8 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -108,7 +108,6 @@ pub struct Timeline<'a> {
     has_reported_signal: bool,
     /// Consecutive positions of one task, for stepping it back.
     trail: Vec<Place>,
-    auxiliary_vector: Vec<(u64, u64)>,
 }
 
 /// What waits while the timeline is away on an excursion.
@@ -121,38 +120,50 @@ pub struct Home<'a> {
     has_reported_signal: bool,
 }
 
-fn read_auxiliary_vector(start: &mut Replica) -> Result<Vec<(u64, u64)>, Error> {
-    let top = start.state(start.place().moment.task)?.map_or(0, |state| state.registers[Gpr::Rsp]);
-    let stack = start.read(Range::new(top, MAX_INITIAL_STACK))?;
-    let words: Vec<_> = stack.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
-    // The count of arguments, then two lists that each end with zero.
-    let rest = words.get(1..).and_then(|words| words.splitn(3, |word| *word == 0).nth(2));
-    let pairs = rest.unwrap_or_default().as_chunks().0.iter().map(|&[key, value]| (key, value));
-    Ok(pairs.take_while(|(key, _)| *key != libc::AT_NULL).collect())
+/// Where a timeline is first needed. It opens at the nearest keyframe before that, if there is one.
+#[derive(Clone, Copy, Debug)]
+pub enum Near {
+    Beginning,
+    End,
+    Moment(Moment),
+}
+
+impl Near {
+    fn goal(self) -> Goal<'static> {
+        match self {
+            Self::Beginning => Goal::After(&|_| false),
+            Self::End => Goal::After(&|_| true),
+            Self::Moment(moment) => Goal::Moment(moment),
+        }
+    }
 }
 
 impl<'a> Timeline<'a> {
-    /// Stands at the space's first moment. A forked space needs its ancestors replayed up to there.
+    /// Stands at the first moment of the space's history.
     pub fn open(trace: &'a Trace, space: SpaceId, settings: &Settings) -> Result<Self, Error> {
-        crate::check_processor(trace)?;
-        let mut lineage: Vec<_> = trace.lineage(space).collect();
-        let root = lineage.pop().expect("it holds the space itself");
-        let mut beginning =
-            Replica::begin(trace, root, Launcher::new()?.launch_for_checkpoints()?)?;
-        let auxiliary_vector = read_auxiliary_vector(&mut beginning)?;
-        while let Some(child) = lineage.pop() {
-            beginning = beginning.descend(child, &settings.interrupt)?;
-        }
-        let focus = beginning.place().moment.task;
+        Self::open_near(trace, space, settings, Near::Beginning)
+    }
+
+    pub fn open_near(
+        trace: &'a Trace,
+        space: SpaceId,
+        settings: &Settings,
+        near: Near,
+    ) -> Result<Self, Error> {
+        let starts = Starts::new(trace, space, &settings.interrupt)?;
+        let journal = Journal::with_names_from(starts.keyframes.iter().map(|it| &it.keyframe));
+        let mut checkpoints = Checkpoints::new(starts, near.goal(), settings.budget)?;
+        let current = checkpoints.copy_for(near.goal(), None)?;
+        let focus = current.place().moment.task;
         let unknown = || TraceError::damaged(&trace.log_path(space), "its first task is unknown");
-        let pid = trace.task(focus).ok_or_else(unknown)?.pid;
-        let current = beginning.fork()?;
+        let first = trace.space(space).and_then(|it| trace.task(it.first_task));
+        let pid = first.ok_or_else(unknown)?.pid;
         let driver = Driver {
             trace,
             space,
             pid,
-            checkpoints: Checkpoints::new(beginning, settings.budget),
-            journal: Journal::default(),
+            checkpoints,
+            journal,
             traps: Rc::default(),
             interrupt: Arc::clone(&settings.interrupt),
             echo: None,
@@ -166,7 +177,6 @@ impl<'a> Timeline<'a> {
             focus,
             has_reported_signal: false,
             trail: Vec::new(),
-            auxiliary_vector,
         })
     }
 
@@ -180,6 +190,21 @@ impl<'a> Timeline<'a> {
 
     pub fn beginning(&self) -> Place {
         self.driver.checkpoints.beginning()
+    }
+
+    /// Whether the space's history begins after its exec or fork.
+    pub fn begins_late(&self) -> bool {
+        self.driver.checkpoints.starts.first().is_some()
+    }
+
+    /// Where the trace has keyframes of the space, in order.
+    pub fn keyframes(&self) -> impl DoubleEndedIterator<Item = Place> {
+        self.driver.checkpoints.starts.keyframes.iter().map(|it| Place::of(&it.keyframe))
+    }
+
+    /// Refuses a moment that lies before the space's history.
+    pub fn check_is_in_history(&self, moment: Moment) -> Result<(), Error> {
+        self.driver.checkpoints.starts.check(moment)
     }
 
     pub fn is_at_end(&self) -> bool {
@@ -197,7 +222,7 @@ impl<'a> Timeline<'a> {
 
     /// What the kernel told the program at its exec.
     pub fn auxiliary_vector(&self) -> &[(u64, u64)] {
-        &self.auxiliary_vector
+        &self.driver.checkpoints.starts.auxiliary_vector
     }
 
     /// Returns the one before.
@@ -347,7 +372,7 @@ impl<'a> Timeline<'a> {
         if outcome.is_err() {
             // The replica is gone, but the last place that it came to can be reached again.
             let last = self.place();
-            self.current = self.driver.checkpoints.latest(|place| place <= last).fork()?;
+            self.current = self.driver.checkpoints.copy_for(Goal::After(&|it| it <= last), None)?;
             self.go_to_place(last)?;
         }
         outcome
@@ -372,13 +397,8 @@ impl<'a> Timeline<'a> {
 
     /// Runs a copy of the nearest earlier replica to `moment`.
     fn reach(&mut self, moment: Moment, aim: Option<u64>) -> Result<(Replica<'a>, Reason), Error> {
-        let checkpoint = self.driver.checkpoints.latest_before(moment)?;
         let mut replica =
-            if checkpoint.place() < self.current.place() && self.current.precedes(moment)? {
-                self.driver.checkpoints.copy(&mut self.current)?
-            } else {
-                checkpoint.fork()?
-            };
+            self.driver.checkpoints.copy_for(Goal::Moment(moment), Some(&mut self.current))?;
         let errand =
             Errand { run: Run { until: Some(moment), ..Run::default() }, aim, ..Errand::default() };
         let reason = self.driver.drive(&mut replica, &mut [&mut self.current], errand)?.reason;
@@ -397,6 +417,7 @@ impl<'a> Timeline<'a> {
             .task(moment.task)
             .filter(|task| task.space == self.space())
             .ok_or_else(unknown)?;
+        self.check_is_in_history(moment)?;
         match self.reach(moment, aim)? {
             (replica, Reason::Arrived) => self.settle_at(replica),
             (_, Reason::Paused) => {
@@ -420,27 +441,33 @@ impl<'a> Timeline<'a> {
     pub fn go_to_start_of(&mut self, task: TaskId) -> Result<Stop, Error> {
         let from = Default::default();
         let step = Step { task, from, within: Range::default(), is_eager: false };
-        let replica = self
-            .driver
-            .checkpoints
-            .latest_before(Moment { task, position: from, events: 0 })?
-            .fork()?;
+        let goal = Goal::Moment(Moment { task, position: from, events: 0 });
+        let replica = self.driver.checkpoints.copy_for(goal, None)?;
         self.travel(replica, Run { step: Some(step), ..Run::default() })
     }
 
     /// A fatal signal there counts as reported.
     pub fn go_to_end(&mut self) -> Result<Stop, Error> {
-        let last = self.driver.checkpoints.latest(|_| true);
-        let replica = match last.place() < self.current.place() {
-            true => self.driver.checkpoints.copy(&mut self.current)?,
-            false => last.fork()?,
-        };
+        let replica =
+            self.driver.checkpoints.copy_for(Near::End.goal(), Some(&mut self.current))?;
         let mut stop = self.travel(replica, Run::default())?;
         if let Some(signal) = self.pending_signal().filter(|_| stop.cause == StopCause::End) {
             self.has_reported_signal = true;
             stop.traps.push(Trap::Signal(signal));
         }
         Ok(stop)
+    }
+
+    /// The same from the beginning, and by no keyframe, so that the journal has all the output.
+    pub fn go_through_everything(&mut self) -> Result<Stop, Error> {
+        if self.keyframes().next().is_some() {
+            let replica = self.driver.checkpoints.copy_for(Near::Beginning.goal(), None)?;
+            let stop = self.travel(replica, Run::default())?;
+            if stop.cause == StopCause::Interrupted {
+                return Ok(stop);
+            }
+        }
+        self.go_to_end()
     }
 
     fn travel(&mut self, mut replica: Replica<'a>, run: Run) -> Result<Stop, Error> {

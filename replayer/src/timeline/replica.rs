@@ -10,6 +10,7 @@ use retake_replay_runtime::debug::messages::{
 };
 use retake_replay_runtime::debug::stream::MAX_WORDS;
 use retake_replay_runtime::protocol::Report;
+use retake_trace_format::keyframe::{Keyframe, State};
 use retake_trace_format::{Range, SpaceId, TaskId, Trace};
 use serde::de::DeserializeOwned;
 use std::os::fd::AsFd;
@@ -36,10 +37,15 @@ pub struct Replica<'a> {
 }
 
 impl<'a> Replica<'a> {
-    /// Runs `process` to the first moment of `space`.
-    pub(super) fn begin(trace: &'a Trace, space: SpaceId, process: Process) -> Result<Self, Error> {
+    /// Runs `process` to a keyframe of `space`, or else to its first moment.
+    pub(super) fn begin(
+        trace: &'a Trace,
+        space: SpaceId,
+        start: Option<&Keyframe>,
+        process: Process,
+    ) -> Result<Self, Error> {
         let footprint = Footprint::new(process.pid());
-        let connection = Connection::begin(trace, space, process, None, Purpose::Debug)?;
+        let connection = Connection::begin(trace, space, start, process, None, Purpose::Debug)?;
         let mut replica = Self {
             connection,
             stopped: Stopped::default(),
@@ -59,7 +65,7 @@ impl<'a> Replica<'a> {
             let run = Run { cycles: Some(SLICE_CYCLES), ..Run::default() };
             let reason = self.run(run, &mut |_, _| {})?.reason;
             if let Some((_, Some(process))) = self.child.take_if(|(_, process)| process.is_some()) {
-                return Self::begin(self.connection.trace, space, process);
+                return Self::begin(self.connection.trace, space, None, process);
             } else if reason == Reason::End {
                 let problem = "the recording ends before that process begins; choose another";
                 return Err(Error::Failed(problem.into()));
@@ -101,6 +107,8 @@ impl<'a> Replica<'a> {
                 Report::More { .. } => connection.send_batch()?,
                 Report::Reached(_) => {}
                 Report::File(id) => connection.send_file(id)?,
+                Report::Keyframe(id) => connection.send_keyframe(id)?,
+                Report::Agrees(id) => _ = connection.agreed().insert(id),
                 Report::Fork { space, .. } => match &mut self.child {
                     Some((wanted, child)) if *wanted == space => {
                         *child = Some(connection.make_child()?)
@@ -167,19 +175,28 @@ impl<'a> Replica<'a> {
             return Err(Error::Unsupported(problem.into()));
         }
         let process = self.connection.process.adopt(pid, ours)?;
-        let Connection { trace, space, ref feed, .. } = self.connection;
+        let Connection { trace, space, ref feed, ref agreed, .. } = self.connection;
         Ok(Self {
             connection: Connection {
                 trace,
                 space,
                 process: process.reaped_later(),
                 feed: feed.clone(),
+                agreed: agreed.clone(),
             },
             stopped: self.stopped.clone(),
             traps: Rc::clone(&self.traps),
             footprint: Footprint::new(pid),
             child: None,
         })
+    }
+
+    pub(super) fn describe(&mut self) -> Result<State, Error> {
+        self.ask(&Request::Describe)
+    }
+
+    pub(super) fn pid(&self) -> i32 {
+        self.connection.process.pid()
     }
 
     pub(super) fn precedes(&mut self, moment: Moment) -> Result<bool, Error> {

@@ -12,6 +12,9 @@ const LONGEST_GAP: f64 = 0.55;
 const TRAILING_GAP: f64 = 0.03;
 const TRAILING_SHARE: f64 = 0.15;
 
+/// For what lies before a keyframe, and so may never be passed in order: the seconds for a unit of work.
+const ASSUMED_PACE: f64 = 5e-9;
+
 /// Short recordings get shorter gaps, because there they are cheap.
 fn far_gap(seconds: f64) -> f64 {
     (seconds / 4.0).clamp(0.02, LONGEST_GAP)
@@ -35,6 +38,11 @@ struct Loss {
 impl Spacing {
     pub fn new(beginning: u64) -> Self {
         Self { pace: vec![(beginning, 0.0)] }
+    }
+
+    pub fn assume_pace_until(&mut self, work: u64) {
+        let from = self.frontier();
+        self.note_pace(from, work, work.saturating_sub(from) as f64 * ASSUMED_PACE);
     }
 
     /// The furthest that any run has come.
@@ -80,7 +88,7 @@ impl Spacing {
         gap >= TRAILING_GAP && gap * TRAILING_SHARE >= cost()
     }
 
-    /// The first checkpoint is the beginning, which stays.
+    /// The first checkpoint stays.
     fn losses(&self, checkpoints: &[u64], focus: u64) -> impl Iterator<Item = Loss> {
         let focus = self.seconds(focus);
         (1..checkpoints.len()).map(move |index| {

@@ -72,6 +72,7 @@ fn regions_match_a_model_of_pages() {
                         identity: 1,
                         origin: rng.u64(..2) * PAGE,
                         stale: false,
+                        stored: None,
                     });
                     let new = Region { grows_down: rng.u8(..4) == 0, file, ..region(protection) };
                     engine.map(span(&pages), new);

@@ -7,5 +7,7 @@ mod sandbox;
 
 pub use job::{Ending, Job, Outcome, Run, poll, wait_until};
 pub use pty::Shell;
-pub use round_trip::{Build, MODES, assert_replays, marked_line, testprogs};
+pub use round_trip::{
+    Build, MODES, assert_replays, expected_ending, marked_line, rounds, testprogs,
+};
 pub use sandbox::{NOBODY, Sandbox, files_under, is_root};

@@ -44,7 +44,7 @@ fn marker(source: &str, key: &str) -> Vec<String> {
     value.unwrap_or_default().split_whitespace().map(String::from).collect()
 }
 
-fn expected_ending(source: &str) -> Ending {
+pub fn expected_ending(source: &str) -> Ending {
     match marker(source, "expect").as_slice() {
         [] => Ending::Status(0),
         [kind, number] if kind == "status" => Ending::Status(number.parse().unwrap()),
@@ -110,7 +110,7 @@ pub fn marked_line(source: &str, marker: &str) -> String {
 }
 
 /// How many times each mode is tried.
-fn rounds() -> usize {
+pub fn rounds() -> usize {
     env::var("RETAKE_TEST_ROUNDS").map_or(1, |text| {
         let count = text.parse().ok().filter(|&count| count > 0);
         count.expect("RETAKE_TEST_ROUNDS must be a positive number")

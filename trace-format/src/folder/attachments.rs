@@ -64,6 +64,21 @@ impl Attachment {
         write(Self::LIST, &Self::encode_list(&all)?)
     }
 
+    /// Gives the trace in `to`, which has none, some of the attachments of the one in `from`.
+    pub fn copy(attachments: &[Self], from: &Path, to: &Path) -> io::Result<()> {
+        if attachments.is_empty() {
+            return Ok(());
+        }
+        DirBuilder::new().mode(0o700).create(to.join(layout::ATTACHMENTS))?;
+        for name in attachments.iter().map(Self::name).filter(|name| !to.join(name).exists()) {
+            let (source, copy) = (from.join(&name), to.join(&name));
+            fs::hard_link(&source, &copy).or_else(|_| fs::copy(source, copy).map(drop))?;
+        }
+        let mut list =
+            File::options().write(true).create_new(true).mode(0o600).open(to.join(Self::LIST))?;
+        list.write_all(&Self::encode_list(attachments)?)
+    }
+
     pub(crate) fn decode<T: DeserializeOwned>(
         &self,
         folder: &Path,

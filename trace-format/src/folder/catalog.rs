@@ -1,7 +1,7 @@
 //! What the entries of an index add up to, with every reference between them checked.
 
 use crate::cpu::Features;
-use crate::index::{Birth, Ending, Entry, File, Notice, Origin, Space, Task};
+use crate::index::{Birth, Ending, Entry, File, Notice, Origin, Space, Stretch, Task};
 use crate::{FileId, SpaceId, Stamp, TaskId};
 use std::collections::HashMap;
 use std::fmt;
@@ -54,19 +54,20 @@ fn mentions(entry: &Entry) -> impl Iterator<Item = Name> {
         Entry::Space(space) => (parent_space(space), Some(space.first_task)),
         Entry::Task(task) => (Some(task.space), creator(task)),
         Entry::Ended { task, .. } => (None, Some(*task)),
+        Entry::Kept { space, .. } => (Some(*space), None),
         _ => (None, None),
     };
     space.map(Name::Space).into_iter().chain(task.map(Name::Task))
 }
 
-fn parent_space(space: &Space) -> Option<SpaceId> {
+pub fn parent_space(space: &Space) -> Option<SpaceId> {
     match space.origin {
-        Origin::Fork { parent } => Some(parent),
+        Origin::Fork { parent, .. } => Some(parent),
         Origin::Exec { .. } => None,
     }
 }
 
-fn creator(task: &Task) -> Option<TaskId> {
+pub fn creator(task: &Task) -> Option<TaskId> {
     match task.birth {
         Birth::Root => None,
         Birth::Thread { creator } | Birth::Process { creator } => Some(creator),
@@ -105,6 +106,9 @@ pub struct Catalog {
     /// The stamp and wall time of each flush.
     pub flushes: Vec<(Stamp, u64)>,
     pub conflicts: u64,
+    /// The spaces whose logs are not whole.
+    pub kept: HashMap<SpaceId, Vec<Stretch>>,
+    pub is_excerpt: bool,
     /// Where each named thing is in its own list.
     places: HashMap<Name, usize>,
     /// Parallel to `tasks`.
@@ -142,6 +146,15 @@ impl Catalog {
                 Entry::TiedToProcessor => catalog.tied_to_processor = true,
                 Entry::Flushed { stamp, wall_time, .. } => catalog.flushes.push((stamp, wall_time)),
                 Entry::Conflicts(total) => catalog.conflicts = total,
+                Entry::Kept { space, stretches } => {
+                    let is_sound = stretches.iter().all(|it| it.contains(it.start))
+                        && stretches.is_sorted_by(|a, b| a.end.is_some_and(|end| end <= b.start));
+                    if !is_sound {
+                        return Err(format!("the stretches of address space {space} overlap"));
+                    }
+                    catalog.kept.insert(space, stretches);
+                }
+                Entry::Excerpt => catalog.is_excerpt = true,
             }
         }
         if let Some(name) = mentioned.iter().find(|name| !catalog.places.contains_key(name)) {

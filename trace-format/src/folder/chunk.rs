@@ -3,7 +3,7 @@
 use super::codec::Codec;
 use super::section::{field, is_sealed, seal};
 use super::{Trace, TraceError, layout};
-use crate::{SpaceId, TaskId};
+use crate::{KeyframeId, SpaceId, TaskId};
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
@@ -68,9 +68,10 @@ impl ChunkHeader {
     }
 }
 
-/// A chunk, and where its header lies in the log file.
+/// A chunk, and where its header lies, in which of [`Log::paths`].
 #[derive(Clone, Copy, Debug)]
 pub struct Chunk {
+    pub file: usize,
     pub offset: u64,
     pub header: ChunkHeader,
 }
@@ -103,23 +104,46 @@ impl Chunk {
     }
 }
 
-/// The chunks of one space, in file order, with their headers checked.
+/// The chunks of a run of segments, in file order, with their headers checked.
+#[derive(Default)]
 pub struct Log {
-    pub path: PathBuf,
+    pub paths: Vec<PathBuf>,
     pub chunks: Vec<Chunk>,
+    /// The number that each task's next chunk must have.
+    numbers: HashMap<TaskId, u64>,
 }
 
 impl Log {
-    pub fn scan(trace: &Trace, space: SpaceId) -> Result<Self, TraceError> {
-        let mut log = Self { path: trace.log_path(space), chunks: Vec::new() };
-        let length = trace.log_length(space);
-        if length == 0 {
-            return Ok(log);
+    /// `segments` has the length of each.
+    pub fn scan(
+        trace: &Trace,
+        space: SpaceId,
+        segments: &[(KeyframeId, u64)],
+    ) -> Result<Self, TraceError> {
+        let mut log = Self::default();
+        let is_whole = segments.first().is_some_and(|(id, _)| *id == KeyframeId::ORIGIN);
+        for (id, length) in segments.iter().filter(|(_, length)| *length > 0) {
+            let path = trace.folder().join(layout::log_name((space, *id)));
+            let goes_on = log.add(trace, space, &path, *length, is_whole)?;
+            log.paths.push(path);
+            if !goes_on {
+                break;
+            }
         }
-        let path = &log.path;
+        Ok(log)
+    }
+
+    /// Returns whether later segments can be of use.
+    fn add(
+        &mut self,
+        trace: &Trace,
+        space: SpaceId,
+        path: &Path,
+        length: u64,
+        is_whole: bool,
+    ) -> Result<bool, TraceError> {
         let failed = |cause| TraceError::from_io(path, cause);
         let mut file = BufReader::new(layout::open(path)?);
-        let mut counts = HashMap::<TaskId, u64>::new();
         let mut offset = 0;
         while length - offset >= HEADER_SIZE as u64 {
             let damaged = |problem| TraceError::damaged_at(path, offset, problem);
@@ -135,27 +159,31 @@ impl Log {
             if Codec::from_number(header.codec).is_none() {
                 return Err(damaged("a chunk is compressed in an unknown way"));
             }
-            let chunk = Chunk { offset, header };
+            let chunk = Chunk { file: self.paths.len(), offset, header };
             if chunk.end() > length {
                 break;
             }
-            let count = counts.entry(header.task).or_default();
-            if u64::from(header.number) != *count {
+            let first = if is_whole { 0 } else { header.number.into() };
+            let count = self.numbers.entry(header.task).or_insert(first);
+            // An earlier segment has lost its tail, so this lies beyond the cut.
+            if u64::from(header.number) > *count && !(trace.is_closed() || self.paths.is_empty()) {
+                return Ok(false);
+            } else if u64::from(header.number) != *count {
                 return Err(damaged("a chunk is out of sequence"));
             }
             *count += 1;
             match trace.task(header.task) {
-                Some(task) if task.space == space => log.chunks.push(chunk),
+                Some(task) if task.space == space => self.chunks.push(chunk),
                 // Its entry lay in the torn tail of the index.
-                None if !trace.is_finished() => {}
+                None if !trace.is_closed() => {}
                 _ => return Err(damaged("a chunk belongs to no task of this address space")),
             }
             file.seek_relative(header.stored_length.into()).map_err(failed)?;
             offset = chunk.end();
         }
-        if offset != length && trace.is_finished() {
+        if offset != length && trace.is_closed() {
             return Err(TraceError::damaged_at(path, offset, "the last chunk is incomplete"));
         }
-        Ok(log)
+        Ok(offset == length)
     }
 }

@@ -2,9 +2,8 @@
 
 use super::{Trace, TraceError, layout, snapshot, trace};
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 
 #[derive(Debug)]
 pub struct Part {
@@ -19,6 +18,12 @@ impl Part {
     pub fn open(&self) -> Result<File, TraceError> {
         layout::open(&self.path)
     }
+
+    /// Where it is, if it never changes, so that a link serves as a copy.
+    pub fn path_if_final(&self) -> Option<&Path> {
+        let folder = self.name.split_once('/')?.0;
+        [layout::FILES, layout::KEYFRAMES].contains(&folder).then_some(&self.path)
+    }
 }
 
 impl Trace {
@@ -30,7 +35,7 @@ impl Trace {
         };
         let index = part(layout::INDEX, layout::INDEX)?;
         let mut parts = vec![Part { length: self.sizes().index, ..index }];
-        let names = if self.is_finished() {
+        let mut names: BTreeSet<_> = if self.is_closed() {
             parts.push(
                 part(layout::END, layout::END)
                     .or_else(|_| part(layout::END, layout::PENDING_END))?,
@@ -39,6 +44,8 @@ impl Trace {
         } else {
             self.names_on_disk()?
         };
+        // Those that were added later are not in the closing record.
+        names.extend(self.keyframe_files()?);
         for name in names.iter().filter(|name| *name != layout::INDEX) {
             parts.push(part(name, name)?);
         }
@@ -49,18 +56,9 @@ impl Trace {
     fn names_on_disk(&self) -> Result<BTreeSet<String>, TraceError> {
         let mut names = BTreeSet::new();
         for subfolder in [layout::LOGS, layout::FILES] {
-            let path = self.folder().join(subfolder);
-            let entries = match fs::read_dir(&path) {
-                Err(cause) if cause.kind() == ErrorKind::NotFound => continue,
-                entries => entries.map_err(|cause| TraceError::from_io(&path, cause))?,
-            };
-            for entry in entries {
-                let leaf = entry.map_err(|cause| TraceError::from_io(&path, cause))?.file_name();
-                let leaf = leaf.to_str().filter(|it| !it.starts_with(snapshot::DRAFT_PREFIX));
-                let name = leaf.map(|leaf| format!("{subfolder}/{leaf}"));
-                names.extend(name.filter(|name| layout::is_confined(name)));
-            }
+            names.extend(layout::names_in(self.folder(), subfolder)?);
         }
+        names.retain(|name| !name.contains(&format!("/{}", snapshot::DRAFT_PREFIX)));
         Ok(names)
     }
 }

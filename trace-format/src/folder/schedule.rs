@@ -12,7 +12,9 @@ use super::chunk::{Chunk, Log};
 use super::peek::{Head, peek};
 use super::{Trace, TraceError};
 use crate::index::Space;
-use crate::{SpaceId, Stamp, TaskId};
+use crate::keyframe::{self, Keyframe};
+use crate::record::{Effect, Event, EventKind, Record, has_position};
+use crate::{KeyframeId, SpaceId, Stamp, TaskId};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::fmt;
@@ -40,17 +42,25 @@ pub struct Schedule<'a> {
     ready: MinHeap<Slot>,
     stamped: MinHeap<(Stamp, Slot)>,
     cut: Option<Stamp>,
+    /// The logs may stop at any record.
+    is_open_ended: bool,
+    /// Frames from before the start, which come first: the earliest is last.
+    recalled: Vec<(TaskId, Vec<u8>)>,
+    recalling: Vec<u8>,
     loaded_bytes: usize,
     bytes_read: u64,
     pub(super) memory_budget: usize,
 }
 
+#[derive(Default)]
 struct Logs {
-    path: PathBuf,
+    paths: Vec<PathBuf>,
     /// Sorted by task, then by number.
     chunks: Vec<Chunk>,
     /// By slot.
     tasks: Vec<TaskId>,
+    /// A task up to this one that has no slot ended before the start.
+    newest_at_start: Option<TaskId>,
 }
 
 #[derive(Clone, Default)]
@@ -68,30 +78,106 @@ struct Cursor {
 }
 
 impl<'a> Schedule<'a> {
-    pub(super) fn new(trace: &'a Trace, space: &Space) -> Result<Self, TraceError> {
-        let Log { path, mut chunks } = Log::scan(trace, space.id)?;
-        chunks.sort_by_key(|chunk| chunk.header.task);
-        let (mut tasks, mut cursors, mut start) = (Vec::new(), Vec::new(), 0);
-        for group in chunks.chunk_by(|a, b| a.header.task == b.header.task) {
-            tasks.push(group[0].header.task);
-            cursors.push(Cursor { chunks: start..start + group.len(), ..Cursor::default() });
-            start += group.len();
-        }
-        let mut schedule = Self {
+    pub(super) fn empty(trace: &'a Trace, space: SpaceId) -> Self {
+        Self {
             trace,
-            space: space.id,
-            logs: Arc::new(Logs { path, chunks, tasks }),
-            cursors,
+            space,
+            logs: Arc::default(),
+            cursors: Vec::new(),
             current: None,
             ready: MinHeap::new(),
             stamped: MinHeap::new(),
             cut: trace.cut(),
+            is_open_ended: trace.is_open_ended(space),
+            recalled: Vec::new(),
+            recalling: Vec::new(),
             loaded_bytes: 0,
             bytes_read: 0,
             memory_budget: MEMORY_BUDGET,
-        };
-        schedule.bring_to_life(space.first_task)?;
+        }
+    }
+
+    /// `start` lies in the first of `segments`, which come with their lengths.
+    pub(super) fn new(
+        trace: &'a Trace,
+        space: &Space,
+        segments: &[(KeyframeId, u64)],
+        start: Option<&Keyframe>,
+        stops_early: bool,
+    ) -> Result<Self, TraceError> {
+        let Log { paths, mut chunks, .. } = Log::scan(trace, space.id, segments)?;
+        let threads = start.map_or(&[][..], |keyframe| &keyframe.state.threads);
+        let thread = |task| start.and_then(|keyframe| keyframe.thread(task));
+        let first_chunk = |task| thread(task).map_or(0, |it| it.cursor.chunk);
+        chunks.retain(|Chunk { header, .. }| {
+            header.number >= first_chunk(header.task)
+                && start.is_none_or(|keyframe| !keyframe.has_ended(header.task))
+        });
+        chunks.sort_by_key(|chunk| chunk.header.task);
+        let mut tasks: Vec<_> = chunks.iter().map(|chunk| chunk.header.task).collect();
+        tasks.dedup();
+        tasks.extend(threads.iter().map(|thread| thread.task));
+        tasks.sort_unstable();
+        tasks.dedup();
+
+        let mut schedule = Self::empty(trace, space.id);
+        for task in &tasks {
+            let place = |task| chunks.partition_point(|it| u64::from(it.header.task.0) < task);
+            let own = place(task.0.into())..place(u64::from(task.0) + 1);
+            let (released, offset) =
+                thread(*task).map_or((0, 0), |it| (it.past.released, it.cursor.offset));
+            if let Some(first) = chunks[own.clone()].first()
+                && (first.header.number != first_chunk(*task) || first.header.raw_length < offset)
+            {
+                let problem = format!("the log of task {task} does not go on where it should");
+                return Err(TraceError::damaged_at(&paths[first.file], first.offset, problem));
+            }
+            let offset = offset as usize;
+            schedule.cursors.push(Cursor { chunks: own, offset, released, ..Cursor::default() });
+        }
+        let newest_at_start = start.map(|keyframe| keyframe.newest_task);
+        schedule.logs = Arc::new(Logs { paths, chunks, tasks, newest_at_start });
+        schedule.is_open_ended |= stops_early;
+        schedule.current = start.and_then(|keyframe| schedule.slot(keyframe.state.current));
+        threads.iter().try_for_each(|thread| schedule.bring_to_life(thread.task))?;
+        if start.is_none() {
+            schedule.bring_to_life(space.first_task)?;
+        }
         Ok(schedule)
+    }
+
+    /// Begins with a `Map` for each file that `start` knows of, and an `Enter` for each task that is
+    /// within a system call there.
+    pub(super) fn recall(&mut self, start: &Keyframe) {
+        let frame = |record: Record| {
+            let mut room = [0; 128];
+            let length = record.encode(&mut room).expect("the record is short");
+            room[..length].to_vec()
+        };
+        let mut waits: Vec<_> = start.state.threads.iter().collect();
+        waits.sort_by_key(|thread| Reverse(thread.past.wait.map(|(stamp, _)| stamp)));
+        for thread in waits {
+            if let Some(((stamp, call), (at, _))) = thread.past.wait.zip(thread.past.steps) {
+                let event = Event { stamp, at, digest: 0, kind: EventKind::Enter { call } };
+                self.recalled.push((thread.task, frame(Record::Event(event))));
+            }
+        }
+        let files = start.code.iter().chain(&start.state.regions).filter(|it| it.1.file.is_some());
+        let maps =
+            files.map(|&(range, mapping)| frame(Record::Effect(Effect::Map { range, mapping })));
+        self.recalled.extend(maps.rev().map(|frame| (start.state.current, frame)));
+    }
+
+    /// Where the log of `task` goes on, if it has one.
+    pub fn cursor(&self, task: TaskId) -> Option<keyframe::Cursor> {
+        let cursor = &self.cursors[self.slot(task)?];
+        let own = |it: &&Chunk| it.header.task == task;
+        let chunk = |place: Option<usize>| self.logs.chunks.get(place?).filter(own);
+        let place = Some(cursor.chunks.start);
+        let next = chunk(place).map(|it| (it.header.number, cursor.offset as u32));
+        let past =
+            || chunk(place?.checked_sub(1)).map(|it| (it.header.number.saturating_add(1), 0));
+        next.or_else(past).map(|(chunk, offset)| keyframe::Cursor { chunk, offset })
     }
 
     /// The stored size of the chunks that have been used up, for showing progress.
@@ -104,6 +190,33 @@ impl<'a> Schedule<'a> {
     /// Where one run ends and the next begins means nothing: an event's effects may be in the
     /// next. Frames are delimited, but [`crate::record::Record::decode`] may still refuse one.
     pub fn next_run(&mut self) -> Result<Option<(TaskId, &[u8])>, TraceError> {
+        if let Some((task, frame)) = self.recalled.pop() {
+            self.recalling = frame;
+            return Ok(Some((task, &self.recalling)));
+        }
+        self.run_while(|_, _| true)
+    }
+
+    /// The same, but it ends before a stamp of `end` or more, or once `positions` records with a
+    /// position have gone and another is next. It counts those down.
+    pub fn next_run_before(
+        &mut self,
+        end: Stamp,
+        positions: &mut u64,
+    ) -> Result<Option<(TaskId, &[u8])>, TraceError> {
+        let run = self.run_while(|head, frame| match head {
+            Head::Stamped { stamp } | Head::Spawn { stamp, .. } if stamp >= end => false,
+            _ if !has_position(&frame[2..]) => true,
+            _ => positions.checked_sub(1).map(|left| *positions = left).is_some(),
+        })?;
+        Ok(run.filter(|(_, frames)| !frames.is_empty()))
+    }
+
+    #[inline(always)]
+    fn run_while(
+        &mut self,
+        mut takes: impl FnMut(Head, &[u8]) -> bool,
+    ) -> Result<Option<(TaskId, &[u8])>, TraceError> {
         let Some(slot) = self.choose()? else {
             return self.check_nothing_is_left().map(|()| None);
         };
@@ -112,7 +225,9 @@ impl<'a> Schedule<'a> {
         let mut end = start;
         while end < frames.len() {
             let (head, size) = peek(&frames[end..]).ok_or_else(|| self.malformed(slot))?;
-            if end > start && (end + size - start > MAX_RUN || !self.goes_next(slot, head)) {
+            if (end > start && (end + size - start > MAX_RUN || !self.goes_next(slot, head)))
+                || !takes(head, &frames[end..end + size])
+            {
                 break;
             }
             match head {
@@ -200,9 +315,9 @@ impl<'a> Schedule<'a> {
         let Some(slot) = self.slot(task) else { return Ok(()) };
         if std::mem::replace(&mut self.cursors[slot].live, true) {
             let problem = format!("task {task} is created twice");
-            return Err(TraceError::damaged(&self.logs.path, problem));
+            return Err(TraceError::damaged(&self.trace.log_path(self.space), problem));
         }
-        if let Some(head) = self.head(slot)? {
+        if let Some(head) = self.head(slot)?.filter(|_| self.current != Some(slot)) {
             self.enqueue(slot, head);
         }
         Ok(())
@@ -211,7 +326,8 @@ impl<'a> Schedule<'a> {
     /// The task's next record, which may be in its next chunk. `None` at the end of its log.
     fn head(&mut self, slot: Slot) -> Result<Option<Head>, TraceError> {
         let cursor = &self.cursors[slot];
-        if cursor.frames.as_ref().is_some_and(|frames| cursor.offset == frames.len()) {
+        let first = cursor.chunks.clone().next().map(|place| &self.logs.chunks[place]);
+        if first.is_some_and(|chunk| cursor.offset == chunk.header.raw_length as usize) {
             self.unload(slot);
             let used = &self.logs.chunks[self.cursors[slot].chunks.start];
             self.bytes_read += used.end() - used.offset;
@@ -231,7 +347,8 @@ impl<'a> Schedule<'a> {
         if let Some(frames) = &cursor.frames {
             return Ok(Arc::clone(frames));
         }
-        let frames = self.logs.chunks[cursor.chunks.start].load(&self.logs.path)?;
+        let chunk = &self.logs.chunks[cursor.chunks.start];
+        let frames = chunk.load(&self.logs.paths[chunk.file])?;
         self.loaded_bytes += frames.len();
         Ok(Arc::clone(cursor.frames.insert(Arc::new(frames))))
     }
@@ -242,7 +359,7 @@ impl<'a> Schedule<'a> {
 
     /// Logs that were drained while their tasks ran may end anywhere. Others must be used up.
     fn check_nothing_is_left(&self) -> Result<(), TraceError> {
-        if self.trace.is_open_ended(self.space) {
+        if self.is_open_ended {
             return Ok(());
         }
         let left = || self.cursors.iter().enumerate().filter(|(_, it)| !it.chunks.is_empty());
@@ -260,7 +377,10 @@ impl<'a> Schedule<'a> {
     }
 
     fn has_released(&self, source: TaskId, release: u64) -> bool {
-        self.slot(source).is_some_and(|source| self.cursors[source].released >= release)
+        match self.slot(source) {
+            Some(source) => self.cursors[source].released >= release,
+            None => Some(source) <= self.logs.newest_at_start,
+        }
     }
 
     fn is_cut(&self, stamp: Stamp) -> bool {
@@ -277,7 +397,7 @@ impl<'a> Schedule<'a> {
     fn damaged(&self, slot: Slot, problem: &str) -> TraceError {
         let chunk = self.logs.chunks[self.cursors[slot].chunks.start];
         let problem = format!("task {} {problem}", chunk.header.task);
-        TraceError::damaged_at(&self.logs.path, chunk.offset, problem)
+        TraceError::damaged_at(&self.logs.paths[chunk.file], chunk.offset, problem)
     }
 }
 

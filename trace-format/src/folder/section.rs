@@ -22,6 +22,9 @@ pub mod kind {
     pub const ENTRY: u32 = 1;
     pub const CLOSING: u32 = 2;
     pub const LISTING: u32 = 3;
+    pub const KEYFRAME: u32 = 4;
+    pub const PACKS: u32 = 5;
+    pub const PAGES: u32 = 6;
     /// Readers skip the kinds from here up that they do not know.
     pub const FIRST_OPTIONAL: u32 = 1 << 31;
 }
@@ -58,7 +61,7 @@ pub fn encode(kind: u32, value: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut bytes = postcard::to_extend(value, vec![0; HEADER_SIZE]).map_err(io::Error::other)?;
     let (header, body) = bytes.split_at_mut(HEADER_SIZE);
     if body.len() > MAX_BODY {
-        return Err(io::Error::new(io::ErrorKind::InvalidInput, "an index entry exceeds 64 MiB"));
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "a section exceeds 64 MiB"));
     }
     header[..4].copy_from_slice(&kind.to_le_bytes());
     header[4..8].copy_from_slice(&(body.len() as u32).to_le_bytes());
@@ -131,7 +134,7 @@ impl Reader {
             }
             self.next += (HEADER_SIZE + length) as u64;
             match kind {
-                ..=kind::LISTING => return Ok(Some(kind)),
+                ..=kind::PAGES => return Ok(Some(kind)),
                 kind::FIRST_OPTIONAL.. => {}
                 _ => {
                     let novelty = format!("a section of kind {kind}");
@@ -145,6 +148,14 @@ impl Reader {
         match postcard::take_from_bytes(&self.body) {
             Ok((value, [])) => Ok(value),
             _ => Err(self.damaged("a section is malformed")),
+        }
+    }
+
+    /// Decodes the next section, which must be of this kind.
+    pub fn expect<T: DeserializeOwned>(&mut self, kind: u32) -> Result<T, TraceError> {
+        match self.advance()? == Some(kind) {
+            true => self.decode(),
+            false => Err(self.damaged("a section is missing or out of place")),
         }
     }
 

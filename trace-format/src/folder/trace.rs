@@ -2,11 +2,10 @@
 
 use super::catalog::{self, Catalog, Process};
 use super::section::{Listing, Reader, kind};
-use super::{Attachment, Schedule, TraceError, attachments, layout};
+use super::{Attachment, TraceError, attachments, layout};
 use crate::cpu::Features;
 use crate::index::{self, Entry, Hash, Header, Notice, Space, Task};
-use crate::record::Record;
-use crate::{FileId, SpaceId, Stamp, TaskId};
+use crate::{FileId, KeyframeId, SpaceId, Stamp, TaskId};
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Debug;
 use std::fs::{self, File};
@@ -18,10 +17,12 @@ use std::path::{Path, PathBuf};
 pub struct Trace {
     folder: PathBuf,
     header: Header,
-    finished: bool,
-    catalog: Catalog,
+    closed: bool,
+    pub(super) catalog: Catalog,
     index_length: u64,
-    log_lengths: HashMap<SpaceId, u64>,
+    entry_count: usize,
+    /// In order, with their lengths.
+    pub(super) segments: HashMap<SpaceId, Vec<(KeyframeId, u64)>>,
     pub(super) snapshot_lengths: BTreeMap<Hash, u64>,
     attachments: Vec<Attachment>,
     /// The file from which the folder was unpacked, and what keeps the folder in place.
@@ -34,11 +35,14 @@ pub struct Sizes {
     pub index: u64,
     pub logs: u64,
     pub snapshots: u64,
+    pub keyframes: u64,
 }
 
 impl Sizes {
     pub fn total(self) -> u64 {
-        self.index.saturating_add(self.logs).saturating_add(self.snapshots)
+        [self.index, self.logs, self.snapshots, self.keyframes]
+            .into_iter()
+            .fold(0, u64::saturating_add)
     }
 }
 
@@ -82,6 +86,7 @@ impl Trace {
             entries.truncate(first_torn(folder, &entries)?);
             entries.truncate(catalog::closed_prefix(&entries));
         }
+        let entry_count = entries.len();
         let catalog =
             Catalog::new(entries).map_err(|problem| TraceError::damaged(&index_path, problem))?;
 
@@ -89,10 +94,17 @@ impl Trace {
             Some(listing) => Ok(listing.get(&name).copied()),
             None => layout::length_if_present(&folder.join(name)),
         };
-        let mut log_lengths = HashMap::new();
-        for space in &catalog.spaces {
-            log_lengths.insert(space.id, length_of(layout::log_name(space.id))?.unwrap_or(0));
+        let names = match &listing {
+            Some(listing) => listing.keys().cloned().collect(),
+            None => layout::names_in(folder, layout::LOGS)?,
+        };
+        let mut segments = HashMap::<_, Vec<_>>::new();
+        for name in names {
+            if let Some((space, id)) = layout::segment_named(&name, layout::log_name) {
+                segments.entry(space).or_default().push((id, length_of(name)?.unwrap_or(0)));
+            }
         }
+        segments.values_mut().for_each(|list| list.sort_unstable());
         let mut snapshot_lengths = BTreeMap::new();
         for file in &catalog.files {
             if length_of(layout::snapshot_name(file.hash))? != Some(file.length) {
@@ -104,10 +116,11 @@ impl Trace {
         Ok(Self {
             folder: folder.into(),
             header,
-            finished: listing.is_some(),
+            closed: listing.is_some(),
             catalog,
             index_length: length,
-            log_lengths,
+            entry_count,
+            segments,
             snapshot_lengths,
             attachments: Vec::new(),
             packed: None,
@@ -137,14 +150,19 @@ impl Trace {
         &self.header
     }
 
-    /// Whether it has its closing record. If not, it was cut short.
+    /// Whether it reaches to the end of the recording. If not, it was cut short or trimmed.
     pub fn is_finished(&self) -> bool {
-        self.finished
+        self.closed && !self.catalog.is_excerpt
+    }
+
+    /// Whether it has its closing record.
+    pub fn is_closed(&self) -> bool {
+        self.closed
     }
 
     /// In a trace that was cut short, the lowest stamp that lies beyond the cut.
     pub fn cut(&self) -> Option<Stamp> {
-        (!self.finished).then(|| self.catalog.flushes.last().map_or(Stamp(0), |(stamp, _)| *stamp))
+        (!self.closed).then(|| self.catalog.flushes.last().map_or(Stamp(0), |(stamp, _)| *stamp))
     }
 
     /// The wall time of the last flush, in nanoseconds since 1970.
@@ -156,6 +174,19 @@ impl Trace {
     pub fn flushed_after(&self, stamp: Stamp) -> Option<u64> {
         let flushes = &self.catalog.flushes;
         flushes.get(flushes.partition_point(|(at, _)| *at <= stamp)).map(|(_, time)| *time)
+    }
+
+    /// The stamp of the last flush that was no later than `wall_time`.
+    pub fn stamp_at(&self, wall_time: u64) -> Stamp {
+        let flush = self.catalog.flushes.iter().rfind(|(_, time)| *time <= wall_time);
+        flush.map_or(Stamp(0), |(stamp, _)| *stamp)
+    }
+
+    /// Reads the entries of the index again.
+    pub fn entries(&self) -> Result<Vec<Entry>, TraceError> {
+        let mut entries = Index::read(&self.folder.join(layout::INDEX))?.entries;
+        entries.truncate(self.entry_count);
+        Ok(entries)
     }
 
     /// In the order of the index.
@@ -170,7 +201,7 @@ impl Trace {
     /// `space`, and then those from which it was forked, back to the one that an exec made.
     pub fn lineage(&self, space: SpaceId) -> impl Iterator<Item = SpaceId> {
         std::iter::successors(Some(space), |space| match self.space(*space)?.origin {
-            index::Origin::Fork { parent } => Some(parent),
+            index::Origin::Fork { parent, .. } => Some(parent),
             index::Origin::Exec { .. } => None,
         })
     }
@@ -196,7 +227,7 @@ impl Trace {
     /// Whether the logs of `space` may stop at any record: the trace was cut short, or a process
     /// in that space was let go.
     pub fn is_open_ended(&self, space: SpaceId) -> bool {
-        !self.finished || self.catalog.was_let_go(space)
+        !self.is_finished() || self.catalog.was_let_go(space)
     }
 
     pub fn files(&self) -> &[index::File] {
@@ -244,61 +275,31 @@ impl Trace {
     }
 
     pub fn sizes(&self) -> Sizes {
+        let logs = self.segments.values().flatten().map(|(_, length)| *length);
+        let keyframes = self.keyframe_files().unwrap_or_default().into_iter();
+        let keyframes = keyframes.filter_map(|name| layout::length(&self.folder.join(name)).ok());
         Sizes {
             index: self.index_length,
-            logs: self.log_lengths.values().copied().fold(0, u64::saturating_add),
+            logs: logs.fold(0, u64::saturating_add),
             snapshots: self.snapshot_lengths.values().copied().fold(0, u64::saturating_add),
+            keyframes: keyframes.fold(0, u64::saturating_add),
         }
     }
 
-    /// The file to name when a record of `space` makes no sense.
-    pub fn log_path(&self, space: SpaceId) -> PathBuf {
-        self.folder.join(layout::log_name(space))
-    }
-
-    /// The compressed length of the logs of `space`, in bytes.
-    pub fn log_length(&self, space: SpaceId) -> u64 {
-        self.log_lengths.get(&space).copied().unwrap_or(0)
-    }
-
-    /// The records of `space` in replay order.
-    pub fn schedule(&self, space: SpaceId) -> Result<Schedule<'_>, TraceError> {
-        let undefined = || self.undefined(format!("address space {space}"));
-        Schedule::new(self, self.space(space).ok_or_else(undefined)?)
-    }
-
-    /// Shows `look` the records of `space` in replay order, until it returns something.
-    pub fn find_record<T>(
-        &self,
-        space: SpaceId,
-        mut look: impl FnMut(TaskId, Record) -> Option<T>,
-    ) -> Result<Option<T>, TraceError> {
-        let mut schedule = self.schedule(space)?;
-        while let Some((task, mut frames)) = schedule.next_run()? {
-            while let Ok((record, rest)) = Record::decode(frames) {
-                if let Some(found) = look(task, record) {
-                    return Ok(Some(found));
-                }
-                frames = rest;
-            }
-        }
-        Ok(None)
-    }
-
-    fn undefined(&self, what: String) -> TraceError {
+    pub(super) fn undefined(&self, what: String) -> TraceError {
         TraceError::damaged(&self.folder.join(layout::INDEX), format!("it does not define {what}"))
     }
 }
 
-struct Index {
-    header: Header,
-    entries: Vec<Entry>,
+pub(super) struct Index {
+    pub header: Header,
+    pub entries: Vec<Entry>,
     closed: bool,
     length: u64,
 }
 
 impl Index {
-    fn read(path: &Path) -> Result<Self, TraceError> {
+    pub fn read(path: &Path) -> Result<Self, TraceError> {
         let mut reader = Reader::open(path)?;
         let (header, length) = (first_section(&mut reader)?, reader.length());
         let mut index = Self { header, entries: Vec::new(), closed: false, length };
@@ -371,12 +372,12 @@ fn first_torn(folder: &Path, entries: &[Entry]) -> Result<usize, TraceError> {
         if let Entry::File(file) = entry {
             is_torn = layout::length(&folder.join(layout::snapshot_name(file.hash)))? < file.length;
         } else if let Entry::Flushed { grown, .. } = entry {
-            for (space, length) in grown {
-                if !log_lengths.contains_key(space) {
-                    let actual = layout::length_if_present(&folder.join(layout::log_name(*space)))?;
-                    log_lengths.insert(*space, actual.unwrap_or(0));
+            for (segment, length) in grown {
+                if !log_lengths.contains_key(segment) {
+                    let path = folder.join(layout::log_name(*segment));
+                    log_lengths.insert(*segment, layout::length_if_present(&path)?.unwrap_or(0));
                 }
-                is_torn |= log_lengths[space] < *length;
+                is_torn |= log_lengths[segment] < *length;
             }
         }
         if is_torn {

@@ -1,4 +1,4 @@
-//! Checking every stored byte of a trace against its checksum or hash.
+//! Checking the stored bytes of a trace against their checksums and hashes.
 
 use super::chunk::Log;
 use super::{Trace, TraceError, layout};
@@ -10,6 +10,7 @@ const READ_SIZE: u64 = 128 << 10;
 
 impl Trace {
     /// Checks the chunks, without decompressing them, the snapshots and the attachments.
+    /// Keyframes can be far larger than what a replay needs of them, and are checked as they are read.
     /// `progress` is told how many bytes are done, and of how many.
     pub fn verify(&self, progress: &mut dyn FnMut(u64, u64)) -> Result<(), TraceError> {
         let snapshots = self.snapshot_lengths.iter();
@@ -22,15 +23,18 @@ impl Trace {
         let mut buffer = Vec::new();
 
         for space in self.spaces() {
-            let log = Log::scan(self, space.id)?;
-            if !log.chunks.is_empty() {
-                let file = layout::open(&log.path)?;
-                for chunk in &log.chunks {
-                    chunk.read(&file, &log.path, &mut buffer)?;
-                    progress(done + chunk.end(), total);
+            for stretch in self.stretches(space.id) {
+                let log = Log::scan(self, space.id, self.segments(space.id, stretch))?;
+                for chunks in log.chunks.chunk_by(|a, b| a.file == b.file) {
+                    let path = &log.paths[chunks[0].file];
+                    let file = layout::open(path)?;
+                    for chunk in chunks {
+                        chunk.read(&file, path, &mut buffer)?;
+                        done += chunk.end() - chunk.offset;
+                        progress(done, total);
+                    }
                 }
             }
-            done += self.log_length(space.id);
         }
 
         buffer.resize(READ_SIZE as usize, 0);

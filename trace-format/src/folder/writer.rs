@@ -3,14 +3,16 @@
 //! At every instant the folder is a readable trace that was cut short, so the recorder may be
 //! killed at any time. Nothing is synced: a trace need not outlive a crash of the machine.
 
+mod forgetting;
+
 use super::chunk::{self, ChunkHeader, MAX_CHUNK};
 use super::codec::Codec;
 use super::section::{self, Listing, kind};
 use super::snapshot::{DRAFT_PREFIX, Draft};
-use super::{SnapshotCache, layout};
-use crate::index::{self, Entry, Hash, Header};
+use super::{SnapshotCache, StoredKeyframe, layout};
+use crate::index::{self, Entry, Hash, Header, Segment};
 use crate::record::Range;
-use crate::{FileId, SpaceId, Stamp, TaskId, VERSION};
+use crate::{FileId, KeyframeId, SpaceId, Stamp, TaskId, VERSION};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -39,13 +41,20 @@ pub struct TraceWriter {
 struct State {
     index: File,
     index_length: u64,
-    log_lengths: BTreeMap<SpaceId, u64>,
+    /// The last of each space is the one that grows.
+    log_lengths: BTreeMap<Segment, u64>,
     /// The logs that have grown since the last flush.
-    grown: BTreeSet<SpaceId>,
+    grown: BTreeSet<Segment>,
+    /// Of all the logs that there have been.
+    logged: u64,
+    /// By name, with their packs.
+    keyframe_lengths: BTreeMap<String, u64>,
+    /// Tasks that have been dropped, and that the index has only for their descendants.
+    ancestors: BTreeSet<TaskId>,
     chunk_counts: HashMap<TaskId, u32>,
     snapshot_lengths: BTreeMap<Hash, u64>,
-    /// By id.
-    files: Vec<Hash>,
+    files: HashMap<FileId, Hash>,
+    next_file: u32,
     closed: bool,
 }
 
@@ -67,7 +76,11 @@ impl TraceWriter {
             grown: BTreeSet::new(),
             chunk_counts: HashMap::new(),
             snapshot_lengths: BTreeMap::new(),
-            files: Vec::new(),
+            files: HashMap::new(),
+            next_file: 0,
+            logged: 0,
+            keyframe_lengths: BTreeMap::new(),
+            ancestors: BTreeSet::new(),
             closed: false,
         };
         Ok(Self {
@@ -128,24 +141,63 @@ impl TraceWriter {
         }
         let (mut header, body) = ChunkHeader::compress(task, frames, codec)?;
         self.take_room((chunk::HEADER_SIZE + body.len()) as u64)?;
-        let path = self.folder.join(layout::log_name(space));
+        let state = &mut *self.lock()?;
+        let latest = state.log_lengths.range(..=(space, KeyframeId(u64::MAX))).next_back();
+        let latest = latest.map(|(segment, _)| *segment).filter(|(it, _)| *it == space);
+        let segment = latest.unwrap_or((space, KeyframeId::ORIGIN));
+        let path = self.folder.join(layout::log_name(segment));
         let file =
             File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
 
-        let state = &mut *self.lock()?;
         let count = state.chunk_counts.entry(task).or_default();
         header.number = *count;
+        let next = count.checked_add(1).ok_or_else(|| io::Error::other("a log has 2^32 chunks"))?;
         let start: [u8; chunk::HEADER_SIZE] = header.encode(space);
-        extend(&file, state.log_lengths.entry(space).or_default(), &[&start, &body])?;
-        *count += 1;
-        state.grown.insert(space);
+        extend(&file, state.log_lengths.entry(segment).or_default(), &[&start, &body])?;
+        *count = next;
+        state.logged += (start.len() + body.len()) as u64;
+        state.grown.insert(segment);
+        Ok(())
+    }
+
+    /// The number that the task's next chunk will have.
+    pub fn next_chunk(&self, task: TaskId) -> io::Result<u32> {
+        Ok(self.lock()?.chunk_counts.get(&task).copied().unwrap_or(0))
+    }
+
+    /// How many bytes of chunks have been written, also to logs that have been dropped since.
+    pub fn logged(&self) -> u64 {
+        self.lock().map_or(0, |state| state.logged)
+    }
+
+    /// The space's further chunks go to a new file.
+    pub fn begin_segment(&self, segment: Segment) -> io::Result<()> {
+        let mut state = self.lock()?;
+        create_file(&self.folder.join(layout::log_name(segment)))?;
+        state.log_lengths.insert(segment, 0);
+        Ok(())
+    }
+
+    /// Counts a keyframe that has been written to the folder, and lists it in the closing record.
+    pub fn add_keyframe(&self, space: SpaceId, stored: &StoredKeyframe) -> io::Result<()> {
+        let segment = (space, stored.keyframe.id);
+        let pack = stored.packs().any(|id| id == segment.1).then(|| layout::pack_name(segment));
+        let mut files = Vec::new();
+        for name in pack.into_iter().chain([layout::keyframe_name(segment)]) {
+            let length = fs::metadata(self.folder.join(&name))?.len();
+            files.push((name, length));
+        }
+        self.take_room(files.iter().map(|(_, length)| length).sum()).inspect_err(|_| {
+            files.iter().rev().for_each(|(name, _)| _ = fs::remove_file(self.folder.join(name)));
+        })?;
+        self.lock()?.keyframe_lengths.extend(files);
         Ok(())
     }
 
     /// Appends an [`Entry::Flushed`] that vouches for the chunks so far.
     pub fn mark_flushed(&self, stamp: Stamp, wall_time: u64) -> io::Result<()> {
         let mut state = self.lock()?;
-        let grown = state.grown.iter().map(|space| (*space, state.log_lengths[space])).collect();
+        let grown = state.grown.iter().map(|log| (*log, state.log_lengths[log])).collect();
         let entry = Entry::Flushed { stamp, wall_time, grown };
         let bytes = section::encode(kind::ENTRY, &entry)?;
         self.take_room(bytes.len() as u64)?;
@@ -206,9 +258,16 @@ impl TraceWriter {
         self.announce(hash, length, path, 0)
     }
 
+    /// Stores a snapshot of another trace, which is at `source`. Its entry is the caller's to append.
+    pub fn share_snapshot(&self, file: &index::File, source: &Path) -> io::Result<()> {
+        self.store(file.hash, file.length, |name| {
+            fs::hard_link(source, &name).or_else(|_| fs::copy(source, name).map(drop))
+        })
+    }
+
     /// The hash of a snapshot, and where it is.
     pub fn snapshot_of(&self, id: FileId) -> Option<(Hash, PathBuf)> {
-        let hash = *self.lock().ok()?.files.get(id.0 as usize)?;
+        let hash = *self.lock().ok()?.files.get(&id)?;
         Some((hash, self.folder.join(layout::snapshot_name(hash))))
     }
 
@@ -224,6 +283,7 @@ impl TraceWriter {
         files.extend(
             state.snapshot_lengths.iter().map(|(hash, size)| (layout::snapshot_name(*hash), *size)),
         );
+        files.extend(state.keyframe_lengths.clone());
         let listing = section::encode(kind::LISTING, &Listing(files))?;
 
         let pending = self.folder.join(layout::PENDING_END);
@@ -262,10 +322,11 @@ impl TraceWriter {
 
     fn announce(&self, hash: Hash, length: u64, path: &[u8], offset: u64) -> io::Result<FileId> {
         let mut state = self.lock()?;
-        let id = FileId(state.files.len() as u32);
+        let id = FileId(state.next_file);
         let entry = Entry::File(index::File { id, hash, length, path: path.into(), offset });
         state.append_section(&section::encode(kind::ENTRY, &entry)?)?;
-        state.files.push(hash);
+        state.files.insert(id, hash);
+        state.next_file += 1;
         Ok(id)
     }
 }

@@ -48,7 +48,14 @@ impl<'a> Session<'a> {
         let explanation =
             Inquiry { session: self, progress, home: process.pid }.explain_process(process);
         self.search_limit = limit;
-        explanation.map(Explanation::trimmed)
+        let mut explanation = explanation?;
+        if let Some(start) = crate::late_start(trace, process)? {
+            let note = format!(
+                "The history starts at {start}. A cause that lies before that is not seen."
+            );
+            explanation.notes.insert(0, note);
+        }
+        Ok(explanation.trimmed())
     }
 }
 

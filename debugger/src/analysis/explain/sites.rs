@@ -19,8 +19,10 @@ const MAX_OWN_FRAMES: usize = 4;
 /// A thread at a moment.
 #[derive(Clone)]
 pub struct Site {
-    /// At the call by which it left the user's own code, if it has.
+    /// At the call by which it left the user's own code, if it has. If that was before the history,
+    /// it is the start of the history, and can be another thread's.
     pub moment: Moment,
+    task: TaskId,
     pub actor: String,
     pid: u32,
     thread: usize,
@@ -32,7 +34,7 @@ pub struct Site {
 
 impl Site {
     pub fn task(&self) -> TaskId {
-        self.moment.task
+        self.task
     }
 
     pub fn line(&self) -> Option<&Line> {
@@ -117,6 +119,11 @@ impl Inquiry<'_, '_> {
 
     pub(super) fn go_to(&mut self, moment: Moment) -> Result<(), Error> {
         self.go(Start::Moment(moment))
+    }
+
+    /// Whether the trace has dropped the beginning of this process.
+    pub(super) fn starts_late(&self) -> bool {
+        !self.session.debugger.trace().has_origin(self.session.debugger.timeline.space())
     }
 
     pub(super) fn go_back_by(&mut self, work: u64) -> Result<(), Error> {
@@ -204,6 +211,7 @@ impl Inquiry<'_, '_> {
     pub(super) fn bare_site(&self, moment: Moment) -> Site {
         Site {
             moment,
+            task: moment.task,
             actor: self.actor(moment.task),
             pid: self.session.debugger.trace().task(moment.task).map_or(0, |it| it.pid),
             thread: self.session.thread_number(moment.task),
@@ -237,15 +245,17 @@ impl Inquiry<'_, '_> {
     /// The same, but it goes back to the call by which the thread left the user's own code.
     pub(super) fn site_of(&mut self, task: TaskId) -> Result<Site, Error> {
         let mut site = self.glance_at(task)?;
-        let Some(own) = site.frames.first() else { return Ok(site) };
-        if let Some(departure) = own.departure {
+        let own = site.frames.first();
+        if let Some(departure) = own.and_then(|it| it.departure) {
             self.session.go_quietly_to(departure)?;
-        } else if let Some(callee) = own.depth.checked_sub(1) {
+        } else if let Some(callee) = own.and_then(|it| it.depth.checked_sub(1)) {
             let outside = self.session.outside(task, callee, 0)?;
             self.session.go_back_to(outside, Horizon::NONE)?;
         }
-        site.moment =
-            Some(self.session.moment()).filter(|it| it.task == task).unwrap_or(site.moment);
+        let here = self.session.moment();
+        if here.task == task || (self.starts_late() && self.is_at_beginning()) {
+            site.moment = here;
+        }
         Ok(site)
     }
 

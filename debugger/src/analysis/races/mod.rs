@@ -52,6 +52,7 @@ pub fn threaded_spaces(trace: &Trace, process: &Process) -> Vec<SpaceId> {
     let threads = tasks.filter(|task| matches!(task.birth, Birth::Thread { .. }));
     let mut spaces: Vec<_> = threads.map(|task| task.space).collect();
     spaces.dedup();
+    spaces.retain(|space| trace.history(*space).is_some());
     spaces
 }
 

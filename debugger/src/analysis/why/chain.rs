@@ -151,6 +151,8 @@ pub enum Limit {
     Breadth,
     /// It passes through the x87 or MMX registers.
     X87,
+    /// It was made before the start of the history that the trace has.
+    History,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -200,6 +200,10 @@ impl<'p> Search<'p> {
 
     fn pass_beginning(&mut self, session: &mut Session) -> Result<(), Error> {
         let (trace, own) = (session.debugger.trace(), session.debugger.timeline.space());
+        if session.debugger.timeline.begins_late() {
+            self.give_up(Limit::History, |_, _| true, |_| true);
+            return Ok(());
+        }
         let Some(parent) = trace.lineage(own).nth(1) else {
             return self.settle_first_contents(session);
         };
@@ -213,7 +217,8 @@ impl<'p> Search<'p> {
             _ => None,
         })?;
         let Some((moment, child)) = fork else {
-            self.give_up(Limit::Work, |_, _| true, |_| true);
+            let limit = if trace.has_origin(parent) { Limit::Work } else { Limit::History };
+            self.give_up(limit, |_, _| true, |_| true);
             return Ok(());
         };
         self.walk.in_thread(child, |walk| walk.start(child));

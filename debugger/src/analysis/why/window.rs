@@ -131,7 +131,7 @@ impl Filling<'_> {
             EventKind::Start { .. } | EventKind::Spawn { .. } => {
                 (Input::Syscall(libc::SYS_clone as u32), 0)
             }
-            EventKind::Heartbeat { .. } => (Input::MappedFile, 0),
+            EventKind::Heartbeat { .. } | EventKind::Keyframe { .. } => (Input::MappedFile, 0),
         };
         match kind {
             EventKind::Syscall { .. } => {

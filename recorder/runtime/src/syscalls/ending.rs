@@ -38,6 +38,7 @@ impl Task {
     pub fn end_process(&mut self) {
         self.stop_the_others();
         self.reap();
+        self.dismiss_twin();
         self.log_vector_digest();
         let process = self.process.clone();
         if !self.space().outlives(&process) {
@@ -74,6 +75,7 @@ impl Task {
 
     pub fn exec(&mut self, invocation: &Invocation) {
         self.reap();
+        self.dismiss_twin();
         self.enter(invocation);
         let real_limits = self.bequeath();
         let process = self.process.clone();

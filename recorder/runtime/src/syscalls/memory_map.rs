@@ -113,11 +113,7 @@ impl Task {
             return;
         };
         let status = FileStatus(&stat);
-        let view = FileView {
-            identity: status.identity(),
-            origin: range.start.wrapping_sub(offset),
-            stale: false,
-        };
+        let view = FileView::new(status.identity(), range.start.wrapping_sub(offset));
         if shared
             && !is_system_file(fd, &stat)
             && self.mirror(range, Region::new(&mapping, Some(view)))
@@ -308,7 +304,7 @@ impl Task {
         let has = |flag: i32| u8::from(flags & flag as u64 != 0);
         let protection = Protection(3 - 2 * has(libc::SHM_RDONLY) + 4 * has(libc::SHM_EXEC));
         let mapping = Mapping { protection, shared: true, grows_down: false, file: None };
-        let view = FileView { identity: segment, origin: result as u64, stale: true };
+        let view = FileView { stale: true, ..FileView::new(segment, result as u64) };
         self.mapped_shared(pages(result as u64, size), Region::new(&mapping, Some(view)));
     }
 

@@ -66,7 +66,10 @@ impl Task {
     /// Whether anything has come up that the task must see to before it goes on from a call.
     #[inline(always)]
     fn has_news(&mut self) -> bool {
-        self.mailbox.has_signal() || turns::turn().anyone_waits() || self.is_behind_on_files()
+        self.mailbox.has_signal()
+            || turns::turn().anyone_waits()
+            || self.is_behind_on_files()
+            || self.is_invited()
     }
 
     #[inline(always)]

@@ -16,7 +16,7 @@ use retake_ordering::Futex;
 use retake_runtime::vectors::Vectors;
 use retake_runtime::{layout, memory, sys};
 use retake_trace_format::record::EventKind;
-use retake_trace_format::{Gpr, Range, Registers};
+use retake_trace_format::{Gpr, Range, Registers, Stamp};
 
 const CLONE_UNTRACED: u64 = libc::CLONE_UNTRACED as u64;
 const CHILD_WORD_FLAGS: u64 = (libc::CLONE_CHILD_SETTID | libc::CLONE_CHILD_CLEARTID) as u64;
@@ -75,13 +75,14 @@ struct Birth {
 /// The second result is the child's slot.
 ///
 /// # Safety
-/// `stack` is unused memory that lives as long as the child, and `birth` is then the child's.
+/// `stack` is unused memory that lives as long as the child. `birth` is then the address of a
+/// [`Birth`], which is the child's, and otherwise the stamp that the supervisor is to see.
 unsafe fn clone(
     request: Request,
     stack: u64,
     alive: u64,
     newborn: Newborn,
-    birth: *mut Birth,
+    birth: u64,
 ) -> (i64, u64) {
     let flags =
         request.flags & !(CLONE_UNTRACED | CHILD_WORD_FLAGS) | libc::CLONE_CHILD_CLEARTID as u64;
@@ -141,11 +142,12 @@ impl Task {
             is_thread: request.has(libc::CLONE_THREAD),
         };
         // Logged first, since the child's log is useless without it.
-        self.event(EventKind::Spawn { task: newborn.task, space: newborn.space });
+        let stamp = shared().draw_stamp();
+        self.stamped_event(stamp, EventKind::Spawn { task: newborn.task, space: newborn.space });
         if shares_memory {
             self.spawn_alongside(invocation, request, newborn);
         } else {
-            self.fork(invocation, request, newborn);
+            self.fork(invocation, request, newborn, stamp);
         }
         self.apply_mask();
     }
@@ -167,6 +169,10 @@ impl Task {
         *child.machine.registers_mut() = request.child_registers(self.machine.registers());
         child.filters = self.filters.clone();
         child.forbids_tsc = self.forbids_tsc;
+        // A keyframe may be taken before the child has run.
+        let vectors = Vectors::capture(self.machine);
+        vectors.restore(child.machine);
+        self.save_vectors_for(child.mailbox);
         let creator = self
             .handle
             .as_ref()
@@ -175,11 +181,7 @@ impl Task {
             Some(order::with(|order| order.ledger.join(child.id, child.mailbox, creator)));
         let member = child.as_member();
         let mailbox = member.mailbox;
-        let birth = Box::into_raw(Box::new(Birth {
-            task: member.task,
-            request,
-            vectors: Vectors::capture(self.machine),
-        }));
+        let birth = Box::into_raw(Box::new(Birth { task: member.task, request, vectors }));
         self.space().members.push(member);
         self.space().active += 1;
 
@@ -193,7 +195,7 @@ impl Task {
         }
         // SAFETY: the child's memory is freed only once the kernel has zeroed `alive`.
         let (result, _) = unsafe {
-            clone(real, mailbox.stack_top(), sys::input(&mailbox.seat.alive), newborn, birth)
+            clone(real, mailbox.stack_top(), sys::input(&mailbox.seat.alive), newborn, birth as u64)
         };
         if waits {
             self.acquire(true);
@@ -216,11 +218,10 @@ impl Task {
         }
     }
 
-    fn fork(&mut self, invocation: &Invocation, request: Request, newborn: Newborn) {
+    fn fork(&mut self, invocation: &Invocation, request: Request, newborn: Newborn, stamp: Stamp) {
         // SAFETY: the child goes on with a copy of this stack.
-        let (result, slot) = unsafe {
-            clone(request, 0, sys::input(&self.mailbox.seat.alive), newborn, core::ptr::null_mut())
-        };
+        let (result, slot) =
+            unsafe { clone(request, 0, sys::input(&self.mailbox.seat.alive), newborn, stamp.0) };
         if result != 0 {
             self.complete(invocation, result);
             if request.tells_parent() {
@@ -237,6 +238,7 @@ impl Task {
         self.signals = self.signals.for_child(request.flags);
         (self.robust_list, self.dispatch) = (0, None);
         self.space().locking = Locking::Off;
+        self.space().twin = None;
         self.mailbox.releases.store(0, Ordering::Relaxed);
         self.mailbox.clear_permissions();
         self.space().id = newborn.space;

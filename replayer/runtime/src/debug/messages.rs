@@ -7,6 +7,7 @@ use super::condition::Op;
 use alloc::vec::Vec;
 use core::cmp::Ordering;
 use core::fmt;
+use retake_trace_format::keyframe::{Keyframe, Thread};
 use retake_trace_format::record::Call;
 use retake_trace_format::{FileId, Position, Protection, Range, Registers, TaskId};
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,21 @@ pub struct Moment {
     pub position: Position,
     /// How many events the task has had at this position, such as entering a call that blocks.
     pub events: u32,
+}
+
+impl Moment {
+    /// The thread's next.
+    pub fn of(thread: &Thread) -> Self {
+        Self { task: thread.task, position: thread.position(), events: thread.steps_here() }
+    }
+
+    /// Whether a replay from `keyframe` can reach it, if it exists.
+    pub fn follows(self, keyframe: &Keyframe) -> bool {
+        match keyframe.thread(self.task).filter(|it| it.past.steps.is_some()).map(Self::of) {
+            Some(next) => (next.position, next.events) <= (self.position, self.events),
+            None => !keyframe.has_ended(self.task),
+        }
+    }
 }
 
 impl fmt::Display for Moment {
@@ -54,6 +70,17 @@ pub struct Place {
     pub records: u64,
     /// Rises roughly as the time to replay up to here does.
     pub work: u64,
+}
+
+impl Place {
+    pub fn of(keyframe: &Keyframe) -> Self {
+        let records = keyframe.id.0;
+        Self {
+            moment: keyframe.thread(keyframe.state.current).map(Moment::of).unwrap_or_default(),
+            records,
+            work: keyframe.ticks.wrapping_add(WORK_OF_RECORD.wrapping_mul(records)),
+        }
+    }
 }
 
 impl Ord for Place {
@@ -151,6 +178,8 @@ pub struct Run {
     pub hit_limit: Option<u32>,
     /// Arrives as soon as [`Place::work`] has reached this.
     pub until_work: Option<u64>,
+    /// The same for [`Place::records`].
+    pub until_records: Option<u64>,
     /// Looks at the traps of the moment at which it starts, even if that has been done.
     pub includes_start: bool,
     pub ignores_signals: bool,
@@ -220,6 +249,8 @@ pub enum Request {
     Read(Range),
     /// A `Vec` of [`MappedRange`]s.
     Regions,
+    /// The [`State`](retake_trace_format::keyframe::State) for a keyframe.
+    Describe,
     /// `()`. From now on, runs send a [stream](super::stream). These are the taps.
     Observe(Vec<u64>),
     /// This and those below spoil the replay. `bool`: whether it worked.

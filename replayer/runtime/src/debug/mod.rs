@@ -19,6 +19,7 @@ use alloc::vec::Vec;
 use messages::{Hit, Moment, News, Place, Reason, Run, Stopped, Trap, WORK_OF_RECORD};
 use retake_runtime::memory;
 use retake_runtime::probes::Sieves;
+use retake_trace_format::keyframe::{Keyframe, Thread};
 use retake_trace_format::record::{Call, Effect, Event, EventKind, Stream};
 use retake_trace_format::{Position, Range, TaskId};
 use traps::{Armed, Touch};
@@ -37,6 +38,24 @@ pub struct TaskNotes {
 }
 
 impl TaskNotes {
+    pub fn resumed(keyframe: &Keyframe, thread: &Thread) -> Self {
+        let last_event = thread.past.steps.and_then(|(position, count)| {
+            let moment = Moment { task: thread.task, position, events: count.checked_sub(1)? };
+            Some(Place { moment, ..Place::of(keyframe) })
+        });
+        Self {
+            has_started: thread.past.steps.is_some(),
+            last_event,
+            repeating_at: thread.is_repeating.then(|| thread.position()),
+            signal: thread.past.signal.as_deref().map(Box::from),
+            offspring: thread.past.offspring,
+        }
+    }
+
+    pub fn is_repeating_at(&self, position: Position) -> bool {
+        self.repeating_at == Some(position)
+    }
+
     fn moment(&self, task: TaskId, position: Position) -> Moment {
         let here = self.last_event.map(|it| it.moment).filter(|it| it.position == position);
         Moment { task, position, events: here.map_or(0, |it| it.events + 1) }
@@ -58,6 +77,8 @@ pub struct Session {
     hits: Vec<Hit>,
     trail: Vec<Place>,
     ended: BTreeSet<TaskId>,
+    /// The newest task at the keyframe from which the replay started.
+    newest_at_start: Option<TaskId>,
     printed: u64,
     open_name: Option<names::OpenName>,
     observed: Option<observing::Observed>,
@@ -107,10 +128,23 @@ impl Session {
             hits: Vec::new(),
             trail: Vec::new(),
             ended: BTreeSet::new(),
+            newest_at_start: None,
             printed: 0,
             open_name: None,
             observed: None,
         }
+    }
+
+    /// The runtime then stops at the keyframe's moment. `tick` is the current task's.
+    pub fn resume(&mut self, keyframe: &Keyframe, tick: u64) {
+        (self.records, self.printed) = (keyframe.id.0, keyframe.printed);
+        self.other_ticks = keyframe.ticks.wrapping_sub(tick);
+        self.newest_at_start = Some(keyframe.newest_task);
+        self.run = Run { is_one_step: true, ..Run::default() };
+    }
+
+    pub fn has_ended(&self, task: TaskId) -> bool {
+        self.ended.contains(&task)
     }
 
     /// Collecting keeps only the hits of the latest step that had any.
@@ -148,6 +182,7 @@ impl Replay {
         (session.records, session.other_ticks, session.printed, session.deadline) = (0, 0, 0, 0);
         (session.notes, session.run, session.examined) = Default::default();
         session.ended.clear();
+        session.newest_at_start = None;
         session.armed.components = self.setup.components;
         self.engine.set_probes(session.armed.set(Default::default()));
     }
@@ -158,7 +193,7 @@ impl Replay {
         Place {
             moment: session.notes.moment(self.current, position),
             records: session.records,
-            work: ticks.wrapping_add(WORK_OF_RECORD * session.records),
+            work: ticks.wrapping_add(WORK_OF_RECORD.wrapping_mul(session.records)),
         }
     }
 
@@ -186,7 +221,10 @@ impl Replay {
 
     fn reason_to_stop(&mut self, place: Place, next: Next) -> Option<Reason> {
         let (run, here) = (self.session.run, place.moment);
-        if run.until == Some(here) || run.until_work.is_some_and(|work| place.work >= work) {
+        if run.until == Some(here)
+            || run.until_work.is_some_and(|work| place.work >= work)
+            || run.until_records.is_some_and(|records| place.records >= records)
+        {
             return Some(Reason::Arrived);
         }
         let is_new = self.session.examined.replace(place) != Some(place);

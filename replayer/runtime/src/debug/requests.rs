@@ -38,6 +38,7 @@ impl Replay {
                     self.answer(&&bytes[..length]);
                 }
                 Request::Regions => self.answer(&self.mapped_ranges()),
+                Request::Describe => self.answer(&self.describe()),
                 Request::Observe(taps) => {
                     self.begin_observing(taps);
                     self.answer(&());
@@ -89,7 +90,11 @@ impl Replay {
     fn precedes(&self, moment: Moment) -> bool {
         match self.live_tasks().find(|live| live.task == moment.task) {
             Some(live) => (live.position, live.events) <= (moment.position, moment.events),
-            None => !self.session.ended.contains(&moment.task),
+            None if self.session.has_ended(moment.task) => false,
+            None => {
+                self.parked.contains_key(&moment.task)
+                    || self.session.newest_at_start < Some(moment.task)
+            }
         }
     }
 

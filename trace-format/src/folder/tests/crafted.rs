@@ -13,7 +13,11 @@ fn append_raw(path: &Path, bytes: &[u8]) {
 fn inconsistent_indexes_are_refused() {
     let [a, b, c] = [0, 1, 2].map(TaskId);
     let fork = |id, first_task, parent| {
-        Entry::Space(Space { id, first_task, origin: Origin::Fork { parent } })
+        Entry::Space(Space {
+            id,
+            first_task,
+            origin: Origin::Fork { parent, stamp: crate::Stamp(0) },
+        })
     };
     let thread = |id, creator| task(id, SPACE, Birth::Thread { creator });
     for (entries, problem) in [

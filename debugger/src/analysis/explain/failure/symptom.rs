@@ -125,7 +125,7 @@ impl Inquiry<'_, '_> {
 
     /// The last line that the process wrote to its standard error.
     fn last_error_line(&self) -> Option<Vec<u8>> {
-        let writes = self.session.debugger.timeline.journal().output().iter().rev();
+        let writes = self.session.debugger.timeline.journal().output().rev();
         let mut tail: Vec<u8> = Vec::new();
         for printed in writes.filter(|it| it.stream == Stream::Stderr) {
             let start = printed.bytes.len().saturating_sub(MAX_MESSAGE);

@@ -10,8 +10,8 @@ use crate::analysis::explain::sites::{Site, capitalised, listed, short_name};
 use crate::analysis::explain::{Cause, Claim, Inquiry};
 use crate::source::StackFrame;
 use crate::timeline::Place;
-use retake_trace_format::Range;
 use retake_trace_format::index::Birth;
+use retake_trace_format::{Range, TaskId};
 use std::collections::HashSet;
 
 const MAX_HOLDERS: usize = 4;
@@ -27,6 +27,8 @@ const RWLOCK_CALLS: [&str; 6] = [
 /// In glibc's `pthread_rwlock_t`: the writer's id, and where the count of readers begins.
 const WRITER_OFFSET: u64 = 24;
 const READER_SHIFT: u32 = 3;
+/// In its `pthread_mutex_t`: the owner's id.
+const OWNER_OFFSET: u64 = 8;
 /// The bits of a Rust `RwLock` that count its readers. A writer sets them all.
 const RUST_READERS: u64 = (1 << 30) - 1;
 
@@ -93,12 +95,11 @@ impl<'a> Inquiry<'_, 'a> {
     fn holders(
         &mut self,
         lock: Lock,
-        entry: Place,
+        (task, entry): (TaskId, Place),
         futex: u64,
         end: Place,
     ) -> Result<(u64, Vec<Place>), Error> {
         self.session.go_quietly_to(entry)?;
-        let task = entry.moment.task;
         let address = match lock {
             Lock::Shared => self.go_back_to_call(&RWLOCK_CALLS, Some(task), None)?.unwrap_or(futex),
             // Writers wait on the word after the state.
@@ -141,7 +142,7 @@ impl<'a> Inquiry<'_, 'a> {
         lock: Lock,
         futex: u64,
     ) -> Result<Wait, Error> {
-        let (address, places) = self.holders(lock, entry, futex, scene.end)?;
+        let (address, places) = self.holders(lock, (site.task(), entry), futex, scene.end)?;
         self.go_to(site.moment)?;
         let object = match lock {
             Lock::Mutex => self.object("mutex", address)?,
@@ -149,7 +150,15 @@ impl<'a> Inquiry<'_, 'a> {
             Lock::Once => self.object("one-time initialisation", address)?,
             Lock::Shared | Lock::RustShared => self.object("read-write lock", address)?,
         };
-        if places.is_empty() {
+        if places.is_empty() && self.starts_late() {
+            let offset = match lock {
+                Lock::Mutex if site.is_within(&["pthread_mutex"]) => Some(OWNER_OFFSET),
+                Lock::Shared => Some(WRITER_OFFSET),
+                _ => None,
+            };
+            let owner = offset.map(|it| word(address.wrapping_add(it)));
+            return self.wait_for_early_holder(scene, site, &object, owner);
+        } else if places.is_empty() {
             return self.wait_without_holder(scene, site, &object, address);
         }
         let mut holds: Vec<Site> = Vec::new();
@@ -267,6 +276,23 @@ impl<'a> Inquiry<'_, 'a> {
         Ok([exit].into_iter().chain(before).collect())
     }
 
+    /// The lock was taken before the history. `owner` is where it has the id of its holder.
+    fn wait_for_early_holder(
+        &mut self,
+        scene: &Scene<'_, 'a>,
+        site: Site,
+        object: &str,
+        owner: Option<Range>,
+    ) -> Result<Wait, Error> {
+        self.session.go_quietly_to(scene.end)?;
+        let (trace, tid) = (self.session.debugger.trace(), owner.map(|it| self.number_in(it)));
+        let tid_of = |task: &TaskId| trace.task(*task).map(|it| u64::from(it.tid));
+        let holder = scene.alive.iter().copied().find(|it| tid.is_some() && tid_of(it) == tid);
+        let taker = holder.map_or("was taken".into(), |it| format!("{} took", self.actor(it)));
+        let text = format!("waits for {object}, which {taker} before the history starts");
+        Ok(Wait { on: holder.into_iter().collect(), ..Wait::new(site, text) })
+    }
+
     /// Nothing in this process took the lock. It may have been held when the process was forked.
     fn wait_without_holder(
         &mut self,
@@ -310,7 +336,6 @@ impl<'a> Inquiry<'_, 'a> {
 mod tests {
     use super::*;
     use crate::timeline::Moment;
-    use retake_trace_format::TaskId;
 
     #[test]
     fn a_thread_gives_back_what_it_took_last() {

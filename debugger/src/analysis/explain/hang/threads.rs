@@ -121,7 +121,10 @@ impl<'a> Inquiry<'_, 'a> {
         else {
             return self.loop_of(scene, task, occupation);
         };
-        self.go_to(entry)?;
+        match self.go_to(entry) {
+            Err(Error::BeforeHistory { start, .. }) => self.go_to(start)?,
+            other => other?,
+        }
         let (entry, site) = (self.place(), self.site_of(task)?);
         let number = i64::from(call.number);
         let is_epoll = matches!(number, libc::SYS_epoll_wait | libc::SYS_epoll_pwait);

@@ -224,7 +224,10 @@ impl Buffers {
                     .for_each(|bytes| log.data(bytes, |bytes| Effect::Stage { bytes }));
                 logged += range.length;
             } else if !range.is_empty() && log.slot().is_some() {
-                let stores = stage && crate::supervisor::shared().settings.stores_output;
+                // A keyframe can come between this and a write that blocks, and needs the bytes.
+                let settings = &crate::supervisor::shared().settings;
+                let stores = stage
+                    && (settings.stores_output || (settings.takes_keyframes && result.is_none()));
                 let store = |piece: &[u8]| {
                     for bytes in piece.chunks(MAX_DATA).take_while(|_| stores) {
                         log.data(bytes, |bytes| Effect::Stage { bytes });
