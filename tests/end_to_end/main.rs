@@ -12,6 +12,7 @@ mod descendants;
 mod explain;
 mod faults;
 mod gdb;
+mod history;
 mod hunt;
 mod injection;
 mod inputs;
