@@ -39,6 +39,14 @@ fn an_unlocked_counter_loses_updates_in_most_recordings() {
 }
 
 #[test]
+fn threads_that_are_shorter_than_a_time_slice_overlap_by_default() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.build("explain/held_out/shared_buffer.c", Build::Unoptimised);
+    let mut runs = (0..60).map(|run| sandbox.record(&["-o", &format!("t{run}"), &program]).run());
+    assert!(runs.any(|it| it.stderr.contains("parsed == number")), "the race never showed");
+}
+
+#[test]
 fn a_thread_can_come_between_two_adjacent_stores() {
     let sandbox = Sandbox::new();
     let program = sandbox.build("adjacent_stores.c", Build::Pie);

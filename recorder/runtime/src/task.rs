@@ -26,6 +26,10 @@ use retake_trace_format::{Stamp, TaskId};
 /// How many ticks one counter takes between polls. A poll costs about as much as fifty ticks,
 /// and a signal waits for the next one.
 const BUDGET: core::ops::Range<u64> = 4_000..16_000;
+/// A thread that ends within one slice would never overlap with another, as it does natively. So for
+/// this many ticks it polls at intervals that grow with its age, and gives way at every second poll.
+const YOUTH: u64 = 1 << 19;
+const FIRST_BUDGET: u64 = 100;
 /// Iterations of a `rep` instruction are much quicker than other ticks.
 const ITERATIONS_PER_TICK: u64 = 64;
 
@@ -223,8 +227,16 @@ impl Task {
         turns::turn().anyone_waits() && !order::with(|order| order.is_parallel())
     }
 
+    /// In ticks. Chaos has a scheduler of its own.
+    fn age_in_youth(&self) -> Option<u64> {
+        Some(self.machine.position().tick).filter(|age| *age < YOUTH && !self.is_chaotic())
+    }
+
     fn renew_budget(&mut self) {
-        let budget = self.random.u64(BUDGET);
+        let budget = match self.age_in_youth() {
+            Some(age) => self.random.u64(BUDGET).min(FIRST_BUDGET + self.random.u64(..=age / 8)),
+            None => self.random.u64(BUDGET),
+        };
         self.machine.set_budget(budget, budget * ITERATIONS_PER_TICK);
     }
 
@@ -240,7 +252,8 @@ impl Task {
         self.sample_code();
         self.consult_governor();
         if self.keeps_others_waiting() {
-            self.share_time();
+            let is_young = self.age_in_youth().is_some();
+            if is_young && self.random.bool() { self.yield_turn() } else { self.share_time() }
         }
         if self.is_chaotic() {
             self.poll_chaotically();
