@@ -32,6 +32,7 @@ mod resources;
 mod sharing;
 mod shortfalls;
 mod store;
+mod stored;
 mod terminal;
 mod timeline;
 mod translations;
