@@ -36,12 +36,12 @@ def give_up_root(home: Path) -> Command:
 
 
 @contextmanager
-def serving(prefix: Command, home: Path, log: Path) -> Iterator[int]:
-    """Yields the port, once the server's own log shows that it is the one listening there."""
+def serving(prefix: Command, home: Path, log: Path, *options: str) -> Iterator[tuple[int, subprocess.Popen[bytes]]]:
+    """Yields the port and the process, once the server's own log shows that it is the one listening there."""
     port = free_port()
     with log.open("wb") as output:
         server = subprocess.Popen(
-            [*prefix, tool("redis-server"), "--bind", HOST, "--port", str(port), "--save", ""],
+            [*prefix, tool("redis-server"), "--bind", HOST, "--port", str(port), "--save", "", *options],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -55,7 +55,9 @@ def serving(prefix: Command, home: Path, log: Path) -> Iterator[int]:
             if server.poll() is not None or time.monotonic() > deadline:
                 raise Failure(f"redis-server did not start\n{said[-2000:]}")
             time.sleep(0.01)
-        yield port
+        yield port, server
+        if server.poll() is not None:
+            return
         with socket.create_connection((HOST, port), PATIENCE) as client:
             client.sendall(b"SHUTDOWN NOSAVE\r\n")
             status = server.wait(PATIENCE)
@@ -71,7 +73,7 @@ def serving(prefix: Command, home: Path, log: Path) -> Iterator[int]:
 
 def requests_per_second(bench: Bench, prefix: Command, home: Path, requests: int = REQUESTS) -> float:
     client: Command = [tool("timeout"), "--foreground", str(PATIENCE), tool("redis-benchmark"), "--csv"]
-    with serving(prefix, home, bench.scratch / "redis.log") as port:
+    with serving(prefix, home, bench.scratch / "redis.log") as (port, _):
         bench.run([*client, "-h", HOST, "-p", str(port), "-t", "set,get", "-n", str(requests)])
     shutil.rmtree(home / "trace", ignore_errors=True)
     rows = csv.reader((bench.scratch / "stdout").read_text().splitlines())

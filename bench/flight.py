@@ -1,0 +1,162 @@
+#!/usr/bin/env python3
+"""Measures `record --keep-last` on a large redis under load, and prints a Markdown table.
+
+The server is recorded plainly, then as a flight recorder until it is made to crash, and then plainly again.
+"""
+import contextlib
+import csv
+import json
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import MB, Bench, Command, Failure, check_binaries, describe_machine, new_parser, output_of
+from harness import print_row, tool, verdict
+from server import HOST, PATIENCE, give_up_root, serving
+
+KEPT = 60
+INTERVAL = KEPT / 4
+REQUESTS = 100_000
+KEYS_AT_ONCE = 100_000
+FILL = """for i = ARGV[1], ARGV[1] + ARGV[2] - 1 do
+    local value = redis.sha1hex(i) .. redis.sha1hex(-i) .. string.sub(redis.sha1hex(i + 0.5), 21)
+    redis.call('set', string.format('key:%012d', i), value)
+end"""
+# Its own report of a crash would test all its memory.
+OPTIONS = ["--enable-debug-command", "yes", "--crash-log-enabled", "no"]
+
+
+@dataclass(frozen=True)
+class Batch:
+    requests_per_second: float
+    worst_ms: float
+    disk: int
+    recorder: int
+    server: int
+
+
+def ask(port: int, *words: str | int) -> str:
+    return output_of([tool("redis-cli"), "-h", HOST, "-p", str(port), *map(str, words)])
+
+
+def resident(pid: int) -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return 1024 * int(status.partition("RssAnon:")[2].split()[0])
+
+
+def size_of(folder: Path) -> int:
+    total = 0
+    for path in folder.rglob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            total += path.stat().st_size
+    return total
+
+
+class Load:
+    def __init__(self, port: int, recorder: int, trace: Path, size: int) -> None:
+        self.port, self.recorder, self.trace, self.keys = port, recorder, trace, 0
+        self.server = int(ask(port, "info", "server").partition("process_id:")[2].split()[0])
+        while resident(self.server) < size:
+            ask(port, "eval", FILL, 0, self.keys, KEYS_AT_ONCE)
+            self.keys += KEYS_AT_ONCE
+
+    def batch(self, requests: int = REQUESTS) -> Batch:
+        client: Command = [tool("timeout"), str(PATIENCE), tool("redis-benchmark"), "--csv", "-t", "set,get", "-d", "100"]
+        text = output_of([*client, "-h", HOST, "-p", str(self.port), "-r", str(self.keys), "-n", str(requests)])
+        rows = list(csv.DictReader(text.splitlines()))
+        return Batch(statistics.harmonic_mean([float(row["rps"]) for row in rows]),
+                     max(float(row["max_latency_ms"]) for row in rows),
+                     size_of(self.trace), resident(self.recorder), resident(self.server))
+
+    def run(self, seconds: float) -> list[Batch]:
+        end, batches = time.monotonic() + seconds, []
+        while time.monotonic() < end:
+            batches.append(self.batch())
+        return batches
+
+    def crash_late_in_a_segment(self) -> None:
+        def latest() -> int:
+            return max(int(path.name.split(".")[1]) for path in (self.trace / "logs").iterdir())
+
+        before = latest()
+        while latest() == before:
+            self.batch(REQUESTS // 10)
+        end = time.monotonic() + INTERVAL - 1
+        while time.monotonic() < end:
+            self.batch(REQUESTS // 10)
+        subprocess.run([tool("redis-cli"), "-h", HOST, "-p", str(self.port), "debug", "segfault"], capture_output=True)
+
+
+def record(bench: Bench, home: Path, size: int, seconds: float, *options: str) -> list[Batch]:
+    trace = home / "trace"
+    shutil.rmtree(trace, ignore_errors=True)
+    prefix: Command = [*give_up_root(home), home / "record", "--strict", *options, "-o", trace, "--"]
+    with serving(prefix, home, bench.scratch / "redis.log", *OPTIONS) as (port, recorder):
+        load = Load(port, recorder.pid, trace, size)
+        batches = load.run(seconds)
+        if options:
+            load.crash_late_in_a_segment()
+            if recorder.wait(PATIENCE) != -signal.SIGSEGV:
+                raise Failure(f"the server did not crash\n{(bench.scratch / 'redis.log').read_text()[-2000:]}")
+    return batches
+
+
+def replay_rows(bench: Bench, trace: Path) -> None:
+    replay = bench.binaries / "replay"
+    info = json.loads(output_of([replay, "info", "--json", trace]))
+    process = info["processes"][0]
+    kept = info["duration_seconds"] - (process["history_start"] or {"seconds": 0})["seconds"]
+    opening = bench.run([replay, "--batch", "--at", "failure", trace, "-ex", "bt"]).seconds
+    if "SIGSEGV" not in (bench.scratch / "stdout").read_text():
+        raise Failure("the debugger did not stand at the crash")
+    segment = bench.run([replay, "run", trace]).seconds * INTERVAL / kept
+    print_row("history at the crash", f"{kept:.0f} s", f"at least {KEPT} s", verdict(kept >= KEPT))
+    print_row("`replay --at failure` to the prompt", f"{opening:.1f} s; one segment replays in {segment:.1f} s",
+              "at most that and 5 s", verdict(opening <= segment + 5))
+
+
+def load_rows(plain: list[Batch], flight: list[Batch]) -> None:
+    worst, usual = (max(it.worst_ms for it in batches) for batches in (flight, plain))
+    print_row("slowest request, which bounds the pause", f"{worst:.0f} ms; {usual:.0f} ms when recorded plainly",
+              "under 100 ms", verdict(worst < 100))
+    rate, base = (statistics.harmonic_mean([it.requests_per_second for it in all]) for all in (flight, plain))
+    print_row("throughput, against plain recording", f"{rate / base:.0%} of {base:,.0f} requests a second",
+              "at least 90%", verdict(rate >= 0.9 * base))
+    quarter = len(flight) // 4
+    for name, field in (("the trace", "disk"), ("memory of `record`", "recorder"), ("memory of the server", "server")):
+        early, late = (max(getattr(it, field) for it in part) for part in (flight[quarter:2 * quarter], flight[-quarter:]))
+        print_row(f"{name}, peak in the second and the last quarter", f"{early / MB:,.0f} MB, {late / MB:,.0f} MB",
+                  "flat", verdict(late <= 1.1 * early))
+
+
+def main() -> None:
+    parser = new_parser(__doc__)
+    parser.add_argument("--minutes", type=float, default=20, help="of the flight recording (default: 20)")
+    parser.add_argument("--megabytes", type=int, default=1000, help="resident in the server (default: 1000)")
+    arguments = parser.parse_args()
+    check_binaries(parser, arguments.bin)
+    seconds, size = arguments.minutes * 60, int(arguments.megabytes * MB)
+    print(describe_machine(), end="\n\n")
+    print_row("measure", "result", "target", "")
+    print_row("---", "--:", "---", "---")
+    with tempfile.TemporaryDirectory(prefix="retake-bench-") as scratch, tempfile.TemporaryDirectory() as folder:
+        try:
+            bench, home = Bench(arguments.bin.resolve(), Path(scratch)), Path(folder)
+            # Another user may be unable to reach the build folder.
+            Path(shutil.copy(bench.binaries / "record", home)).chmod(0o755)
+            plain = record(bench, home, size, max(seconds / 20, 10))
+            flight = record(bench, home, size, seconds, "--keep-last", f"{KEPT}s")
+            replay_rows(bench, home / "trace")
+            load_rows(plain + record(bench, home, size, max(seconds / 20, 10)), flight)
+        except Failure as failure:
+            sys.exit(f"bench: {failure}")
+
+
+if __name__ == "__main__":
+    main()
