@@ -193,7 +193,9 @@ impl Worker<'_> {
                         let _ = self.outbox.send(slot);
                     }
                     Order::Cut(space, state, reply) => {
-                        self.cut(space, state)?.map(|keyframe| reply.send(keyframe));
+                        if let Some(keyframe) = self.cut(space, state)? {
+                            let _ = reply.send(keyframe);
+                        }
                     }
                     Order::Flush => flushes = true,
                     Order::Finish => (flushes, finishes) = (true, true),

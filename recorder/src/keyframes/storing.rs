@@ -52,13 +52,15 @@ impl<'a> Archive<'a> {
     }
 }
 
+/// One for each region, with the contents of those that are changing.
+pub type Sources = Vec<(Source, Vec<u8>)>;
+
 /// A keyframe that lacks only its pages.
 pub struct Job {
     pub space: SpaceId,
     pub pid: u32,
     pub keyframe: Keyframe,
-    /// One for each region, with the contents of those that are changing.
-    pub sources: Vec<(Source, Vec<u8>)>,
+    pub sources: Sources,
 }
 
 pub enum Outcome {

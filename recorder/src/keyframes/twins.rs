@@ -1,6 +1,6 @@
 //! The supervisor's part: it grants keyframes, and sees each twin from its birth to its end.
 
-use super::storing::{self, Archive, Job, Outcome};
+use super::storing::{self, Archive, Job, Outcome, Sources};
 use crate::drain::Drain;
 use crate::with_remedy;
 use retake_keyframes::Memory;
@@ -61,7 +61,7 @@ fn read_changing(memory: &Memory, range: Range) -> Vec<u8> {
 }
 
 /// The error says why this process can have no keyframe.
-fn examine(tracee: &Stopped, at: Range) -> Result<(State, Vec<(Source, Vec<u8>)>), String> {
+fn examine(tracee: &Stopped, at: Range) -> Result<(State, Sources), String> {
     let tid = tracee.tid();
     let namespace = |name| fs::read_link(tid.proc(name)).ok();
     if namespace("ns/pid") != namespace("ns/pid_for_children") {
@@ -156,7 +156,7 @@ impl<'scope> Twins<'scope> {
             return Ok(());
         };
         match Memory::open(tid.0) {
-            Ok(memory) => _ = self.jobs.as_ref().map(|jobs| jobs.send((job, tid, memory))),
+            Ok(memory) => _ = self.jobs.as_ref().map(|it| it.send((job, tid, memory)).ok()),
             Err(error) => {
                 self.archive.give_up(job.space);
                 tid.kill();

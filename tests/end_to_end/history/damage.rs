@@ -7,6 +7,8 @@ use retake_trace_format::keyframe::Keyframe;
 use retake_trace_format::{KeyframeWriter, PAGE, Range, SpaceId, TaskId, Trace};
 use std::fs;
 
+type Edit<'e> = &'e dyn Fn(&mut Keyframe);
+
 /// It has `./trace`, whose last snapshot is returned.
 fn recorded() -> (Sandbox, String) {
     let sandbox = server();
@@ -40,7 +42,7 @@ fn a_replay_that_differs_from_a_snapshot_has_diverged() {
     let sleeper = |keyframe: &Keyframe| {
         keyframe.state.threads.iter().position(|it| it.name.as_deref() == Some(b"sleeper")).unwrap()
     };
-    let edits: [(&dyn Fn(&mut Keyframe), &str); 3] = [
+    let edits: [(Edit, &str); 3] = [
         (&|it| it.digests[1].1 ^= 1, "differs from the snapshot"),
         (
             &|it| {
