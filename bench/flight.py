@@ -18,6 +18,7 @@ from pathlib import Path
 
 from harness import MB, Bench, Command, Failure, check_binaries, describe_machine, new_parser, output_of
 from harness import print_row, tool, verdict
+from prompt import Prompt
 from server import HOST, PATIENCE, give_up_root, serving
 
 KEPT = 60
@@ -112,9 +113,11 @@ def replay_rows(bench: Bench, trace: Path) -> None:
     info = json.loads(output_of([replay, "info", "--json", trace]))
     process = info["processes"][0]
     kept = info["duration_seconds"] - (process["history_start"] or {"seconds": 0})["seconds"]
-    opening = bench.run([replay, "--batch", "--at", "failure", trace, "-ex", "bt"]).seconds
-    if "SIGSEGV" not in (bench.scratch / "stdout").read_text():
-        raise Failure("the debugger did not stand at the crash")
+    with contextlib.closing(Prompt(bench, [replay, "--at", "failure", trace], 10 * PATIENCE)) as prompt:
+        greeting = prompt.greeting()
+    if "received signal SIGSEGV" not in greeting.text:
+        raise Failure(f"the debugger did not stand at the crash\n{greeting.text}")
+    opening = greeting.seconds
     segment = bench.run([replay, "run", trace]).seconds * INTERVAL / kept
     print_row("history at the crash", f"{kept:.0f} s", f"at least {KEPT} s", verdict(kept >= KEPT))
     print_row("`replay --at failure` to the prompt", f"{opening:.1f} s; one segment replays in {segment:.1f} s",

@@ -118,5 +118,5 @@ fn killer(trace: &Trace, process: &Process) -> Option<u32> {
         let pid = word(16).filter(|_| word(8) <= Some(libc::SI_USER)).map(|pid| pid as u32);
         process.tasks.contains(&task).then_some(pid)
     };
-    trace.find_recent_record(crate::last_space(trace, process), sender).ok()??
+    trace.find_closing_record(crate::last_space(trace, process), sender).ok()??
 }

@@ -4,9 +4,10 @@ use super::replica::Replica;
 use super::spacing::Spacing;
 use super::starts::Starts;
 use crate::Error;
-use retake_replay_runtime::debug::messages::{Moment, Place};
+use retake_replay_runtime::debug::messages::{Moment, Place, Reason};
 use retake_trace_format::keyframe::Keyframe;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 /// Each takes a process and a descriptor.
 const MAX_COUNT: usize = 400;
@@ -52,6 +53,8 @@ pub struct Checkpoints<'a> {
     settled: u64,
     /// Where a replica waits during a motion, and the memory that it alone was last seen to hold.
     second_copy: Option<(Place, u64)>,
+    /// What the last fork took. Some machines are ten times as slow as [`FORK_COST`] says.
+    fork_seconds: f64,
 }
 
 /// The memory that all replicas may take, beyond one copy of the program.
@@ -62,6 +65,11 @@ fn room(budget: u64, second_copy: u64) -> u64 {
     // One slice can take this much more before the next look.
     let margin = (budget / 8).min(64 << 20);
     (budget - margin).max(second_copy + budget / 4)
+}
+
+fn timed_fork<'a>(replica: &mut Replica<'a>, seconds: &mut f64) -> Result<Replica<'a>, Error> {
+    let began = Instant::now();
+    replica.fork().inspect(|_| *seconds = began.elapsed().as_secs_f64())
 }
 
 impl<'a> Checkpoints<'a> {
@@ -76,9 +84,17 @@ impl<'a> Checkpoints<'a> {
             .keyframes
             .last()
             .inspect(|it| spacing.assume_pace_until(Place::of(&it.keyframe).work));
-        let (replicas, settled, second_copy) = Default::default();
-        let mut checkpoints =
-            Self { starts, beginning, replicas, spacing, budget, settled, second_copy };
+        let (replicas, settled, second_copy, fork_seconds) = Default::default();
+        let mut checkpoints = Self {
+            starts,
+            beginning,
+            replicas,
+            spacing,
+            budget,
+            settled,
+            second_copy,
+            fork_seconds,
+        };
         checkpoints.admit(replica);
         Ok(checkpoints)
     }
@@ -143,7 +159,7 @@ impl<'a> Checkpoints<'a> {
                 self.admit(replica)
             }
         };
-        self.replicas[index].fork()
+        timed_fork(&mut self.replicas[index], &mut self.fork_seconds)
     }
 
     fn is_shortcut(&self, from: Place, start: Option<usize>) -> bool {
@@ -173,7 +189,11 @@ impl<'a> Checkpoints<'a> {
             running.footprint.resident() as f64 * FORK_COST
                 + running.footprint.fresh() as f64 * COPY_COST
         };
-        let is_due = self.spacing.is_due(previous.work, here.work, aim)
+        // Where a run stops is where others are likeliest to start, whatever that costs.
+        let has_stopped = running.stopped.reason != Reason::Paused;
+        // Ending a replica takes about as long as forking it.
+        let far_cost = || if has_stopped { 0.0 } else { cost() + 2.0 * self.fork_seconds };
+        let is_due = self.spacing.is_due(previous.work, here.work, aim, far_cost)
             || (trails && self.spacing.is_due_behind(previous.work, here.work, cost));
         if !is_due || running.footprint.overhead() > self.budget {
             return Ok(());
@@ -194,7 +214,7 @@ impl<'a> Checkpoints<'a> {
     /// Forks a replica that has run. What it took is then held by both.
     pub fn copy(&mut self, running: &mut Replica<'a>) -> Result<Replica<'a>, Error> {
         self.settled += running.footprint.settle();
-        running.fork()
+        timed_fork(running, &mut self.fork_seconds)
     }
 
     fn works(&self) -> Vec<u64> {

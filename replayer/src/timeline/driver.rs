@@ -78,7 +78,8 @@ impl<'a> Driver<'a> {
             }
             if self.is_at_end(&stopped) {
                 self.check_end(replica)?;
-            } else if stopped.reason == Reason::Paused || aim.is_none() {
+            }
+            if stopped.reason == Reason::Paused || aim.is_none() {
                 self.checkpoints.offer(replica, aim, errand.echoes && self.trails)?;
                 self.checkpoints.fit_budget(replica, waiting, &self.interrupt);
             }

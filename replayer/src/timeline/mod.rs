@@ -410,6 +410,13 @@ impl<'a> Timeline<'a> {
         (self.current, self.scratch) = (replica, None);
     }
 
+    /// Arrives anew where it stands, without the fork, which is slow for a large process.
+    fn stay(&mut self, cause: StopCause) -> Stop {
+        (self.focus, self.has_reported_signal) = (self.place().moment.task, false);
+        self.scratch = None;
+        self.stop(cause, &[])
+    }
+
     fn jump(&mut self, moment: Moment, aim: Option<u64>) -> Result<Stop, Error> {
         let unknown = || Error::NoMoment(moment);
         self.driver
@@ -418,6 +425,9 @@ impl<'a> Timeline<'a> {
             .filter(|task| task.space == self.space())
             .ok_or_else(unknown)?;
         self.check_is_in_history(moment)?;
+        if moment == self.place().moment {
+            return Ok(self.stay(StopCause::Arrived));
+        }
         match self.reach(moment, aim)? {
             (replica, Reason::Arrived) => self.settle_at(replica),
             (_, Reason::Paused) => {
@@ -448,9 +458,13 @@ impl<'a> Timeline<'a> {
 
     /// A fatal signal there counts as reported.
     pub fn go_to_end(&mut self) -> Result<Stop, Error> {
-        let replica =
-            self.driver.checkpoints.copy_for(Near::End.goal(), Some(&mut self.current))?;
-        let mut stop = self.travel(replica, Run::default())?;
+        let mut stop = if self.is_at_end() {
+            self.stay(StopCause::End)
+        } else {
+            let replica =
+                self.driver.checkpoints.copy_for(Near::End.goal(), Some(&mut self.current))?;
+            self.travel(replica, Run::default())?
+        };
         if let Some(signal) = self.pending_signal().filter(|_| stop.cause == StopCause::End) {
             self.has_reported_signal = true;
             stop.traps.push(Trap::Signal(signal));

@@ -8,10 +8,10 @@
 /// A fork costs about as much as replaying this long.
 const SHORTEST_GAP: f64 = 0.001;
 const LONGEST_GAP: f64 = 0.55;
-/// Checkpoints that trail a run are this far apart, unless they would take over this share of its time.
+/// Checkpoints that trail a run are this far apart.
 const TRAILING_GAP: f64 = 0.03;
-const TRAILING_SHARE: f64 = 0.15;
-
+/// Those that a run leaves in passing take at most this share of its time.
+const SHARE: f64 = 0.15;
 /// For what lies before a keyframe, and so may never be passed in order: the seconds for a unit of work.
 const ASSUMED_PACE: f64 = 5e-9;
 
@@ -73,19 +73,26 @@ impl Spacing {
         is_worth_it.then(|| aim - (aim - here) / 4)
     }
 
-    /// Whether `here` needs a checkpoint, if the one before is at `previous`.
-    pub fn is_due(&self, previous: u64, here: u64, aim: Option<u64>) -> bool {
+    /// Whether `here` needs a checkpoint, if the one before is at `previous`. `cost` gives the
+    /// seconds that it would take.
+    pub fn is_due(
+        &self,
+        previous: u64,
+        here: u64,
+        aim: Option<u64>,
+        cost: impl FnOnce() -> f64,
+    ) -> bool {
         let now = self.seconds(here);
+        let gap = now - self.seconds(previous);
         let to_aim = aim.filter(|aim| *aim > here).map(|aim| self.seconds(aim) - now);
-        let wanted = to_aim.map_or(f64::MAX, |left| (2.0 * left).max(SHORTEST_GAP));
-        now - self.seconds(previous) >= wanted.min(far_gap(now))
+        to_aim.is_some_and(|left| gap >= (2.0 * left).max(SHORTEST_GAP))
+            || (gap >= far_gap(now) && gap.max(LONGEST_GAP) * SHARE >= cost())
     }
 
     /// Whether a run that may stop at any time needs one, so that a step back from there is quick.
-    /// `cost` gives the seconds that it would take.
     pub fn is_due_behind(&self, previous: u64, here: u64, cost: impl FnOnce() -> f64) -> bool {
         let gap = self.seconds(here) - self.seconds(previous);
-        gap >= TRAILING_GAP && gap * TRAILING_SHARE >= cost()
+        gap >= TRAILING_GAP && gap * SHARE >= cost()
     }
 
     /// The first checkpoint stays.
@@ -156,7 +163,7 @@ mod tests {
                     return goal - start;
                 }
                 let previous = self.latest(here);
-                if self.spacing.is_due(self.checkpoints[previous], here, aim) {
+                if self.spacing.is_due(self.checkpoints[previous], here, aim, || 0.0) {
                     self.checkpoints.insert(previous + 1, here);
                     let focus = aim.unwrap_or(here);
                     while let Some(index) = self.spacing.superfluous(&self.checkpoints, focus) {
@@ -186,6 +193,14 @@ mod tests {
         spacing.note_pace(150, 250, 4.0);
         let seconds = [0, 100, 150, 200, 250, 999].map(|work| spacing.seconds(work));
         assert_eq!(seconds, [0.0, 0.0, 0.5, 1.0, 3.0, 3.0]);
+    }
+
+    #[test]
+    fn costly_checkpoints_are_further_apart_except_near_an_aim() {
+        let spacing = Model::after_one_pass().spacing;
+        let is_due = |gap: u64, aim| spacing.is_due(9 * SECOND, (9 + gap) * SECOND, aim, || 0.5);
+        assert_eq!([is_due(1, None), is_due(4, None)], [false, true]);
+        assert!(is_due(1, Some(10 * SECOND + SLICE)));
     }
 
     #[test]

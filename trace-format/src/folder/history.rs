@@ -1,10 +1,12 @@
 //! Which parts of a space's log a trace has, and reading them in replay order.
 
+use super::chunk::Log;
 use super::{Schedule, Trace, TraceError, layout};
 use crate::index::Stretch;
 use crate::keyframe::Keyframe;
 use crate::record::Record;
 use crate::{KeyframeId, SpaceId, Stamp, TaskId};
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 impl Trace {
@@ -107,19 +109,51 @@ impl Trace {
             None => self.find_record(space, look),
         }
     }
+
+    /// The same for the last two chunks of each task, in no order. It finds how a task ended without
+    /// reading a long log.
+    pub fn find_closing_record<T>(
+        &self,
+        space: SpaceId,
+        mut look: impl FnMut(TaskId, Record) -> Option<T>,
+    ) -> Result<Option<T>, TraceError> {
+        let Some(history) = self.history(space) else { return Ok(None) };
+        let (log, mut seen) =
+            (Log::scan(self, space, self.segments(space, history))?, HashMap::new());
+        for chunk in log.chunks.iter().rev() {
+            let task = chunk.header.task;
+            if *seen.entry(task).and_modify(|count| *count += 1).or_insert(1u64) <= 2
+                && let Some(found) = find_in(task, &chunk.load(&log.paths[chunk.file])?, &mut look)
+            {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
 }
 
 fn find<T>(
     mut schedule: Schedule,
     mut look: impl FnMut(TaskId, Record) -> Option<T>,
 ) -> Result<Option<T>, TraceError> {
-    while let Some((task, mut frames)) = schedule.next_run()? {
-        while let Ok((record, rest)) = Record::decode(frames) {
-            if let Some(found) = look(task, record) {
-                return Ok(Some(found));
-            }
-            frames = rest;
+    while let Some((task, frames)) = schedule.next_run()? {
+        if let Some(found) = find_in(task, frames, &mut look) {
+            return Ok(Some(found));
         }
     }
     Ok(None)
+}
+
+fn find_in<T>(
+    task: TaskId,
+    mut frames: &[u8],
+    look: &mut impl FnMut(TaskId, Record) -> Option<T>,
+) -> Option<T> {
+    while let Ok((record, rest)) = Record::decode(frames) {
+        if let found @ Some(_) = look(task, record) {
+            return found;
+        }
+        frames = rest;
+    }
+    None
 }
