@@ -111,9 +111,11 @@ fn info_keeps_its_json_fields() {
         "processes": [
             {"pid": 10, "parent_pid": null, "parent": null, "ending": killed,
              "execs": [{"executable": "/bin/sh", "arguments": ["sh", "-c", "a \"b\""]}],
+             "has_history": true, "history_start": null, "snapshots": [],
              "threads": [{"tid": 10}, {"tid": 12}]},
             {"pid": 11, "parent_pid": 10, "parent": 0, "ending": {"kind": "exited", "status": 3},
              "execs": [{"executable": "/bin/cat", "arguments": ["/bin/cat"]}],
+             "has_history": true, "history_start": null, "snapshots": [],
              "threads": [{"tid": 11}]},
         ],
         "files": [{"path": "/bin/sh", "offset": 0, "bytes": 4, "blake3": null}],
