@@ -68,7 +68,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Err("Retake runs only on Linux x86-64".into());
     }
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let package = out.join("runtimes");
+    // Clippy, `check` and `build` each have their own `OUT_DIR`, and can share one nested build.
+    let package = env::var_os("RETAKE_RUNTIMES_DIR").map_or(out.join("runtimes"), PathBuf::from);
     generate(&package)?;
 
     // The nearest lock file pins versions that are already downloaded, unless the outer build

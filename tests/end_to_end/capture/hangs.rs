@@ -1,6 +1,6 @@
 //! Runs that are ended from outside.
 
-use crate::harness::{Build, Ending, MODES, Outcome, Run, Sandbox, marked_line, wait_until};
+use crate::harness::{Build, Ending, Outcome, Run, Sandbox, marked_line, wait_until};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, getpgid};
 
@@ -36,10 +36,11 @@ fn assert_replays_to_the_hang(sandbox: &Sandbox, recorded: &Outcome) {
 fn a_time_out_keeps_every_process_where_it_hung() {
     let sandbox = Sandbox::new();
     let script = format!("{}; echo woke", sandbox.build(DEADLOCK, Build::Pie));
-    for mode in MODES {
+    // A thread spins, so each replay takes as long as the recording. Others test the default mode.
+    for mode in ["serial", "parallel"] {
         let options = [
             "--timeout",
-            "3",
+            "2",
             "--ok-status",
             "0-255",
             "--threads",
@@ -51,7 +52,7 @@ fn a_time_out_keeps_every_process_where_it_hung() {
             &script,
         ];
         let recorded =
-            sandbox.record(&options).run().exits(124).mentions("had not ended after 3 s");
+            sandbox.record(&options).run().exits(124).mentions("had not ended after 2 s");
         assert_eq!(sandbox.info()["cut_short"], false);
         sandbox.replay(&["./trace", "--batch", "-ex", "failures"]).run().shows(&[
             "  1 ",

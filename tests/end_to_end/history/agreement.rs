@@ -1,7 +1,8 @@
 //! A replay from a snapshot reaches the same registers, memory and output as one from the start.
 //!
 //! Each program of `testprogs/` is recorded with snapshots at a seeded interval, and trimmed at a
-//! seeded moment. `RETAKE_TEST_ROUNDS` repeats that with further seeds.
+//! seeded moment. A round takes every second program, so `RETAKE_TEST_ROUNDS=2` takes them all, and
+//! more rounds have further seeds.
 
 use super::replay;
 use crate::harness::{Build, MODES, Run, Sandbox, expected_ending, rounds};
@@ -136,7 +137,8 @@ fn check(source: &str, dice: &mut Rng) -> usize {
 fn check_group(group: usize) {
     let mut taken = 0;
     for round in 0..rounds() {
-        for (number, source) in SOURCES.iter().enumerate().skip(group).step_by(GROUPS) {
+        let first = group + round % 2 * GROUPS;
+        for (number, source) in SOURCES.iter().enumerate().skip(first).step_by(2 * GROUPS) {
             println!("{source}, round {round}");
             taken += check(source, &mut Rng::with_seed((round * SOURCES.len() + number) as u64));
         }

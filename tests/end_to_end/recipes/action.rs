@@ -122,7 +122,9 @@ fn a_command_that_fails_is_reported_and_uploaded_and_fails_the_job() {
     let project = Project::new("pytest");
     let options = "--label a=$(touch${IFS}hacked)\n--label b=*";
     let run = "echo \"it's\"\npython3 -m pytest || exit 7";
-    let job = Job::run(&project, &[("run", run), ("record-options", options), ("sources", "true")]);
+    // Explaining an interpreter takes long, so this also passes the time limit for that.
+    let inputs = [("run", run), ("record-options", options), ("sources", "true"), ("explain", "1")];
+    let job = Job::run(&project, &inputs);
     assert_eq!((job.status, job.uploaded.len()), (7, 1), "{}", job.log);
     let line = project.line("test_prices.py", "FAILS");
     let annotation = format!("\n::error file={},", line.replace(':', ",line="));
