@@ -150,10 +150,10 @@ impl Opening {
     }
 
     fn go_to_failure(&self, session: &mut Session) -> Result<Stop, Error> {
-        let failure = match self.process {
-            Some(_) => session.failures_of(session.debugger.process())?.into_iter().next(),
-            None => session.first_failure()?,
-        };
+        let failure = session.roaming(|session| match self.process {
+            Some(_) => Ok(session.failures_of(session.debugger.process())?.into_iter().next()),
+            None => session.first_failure(),
+        })?;
         match failure {
             Some(failure) => session.go_to_failure(&failure)?,
             None => {

@@ -27,9 +27,7 @@ pub struct Activity {
 impl Activity {
     pub fn of(trace: &Trace, space: SpaceId) -> Result<Self, Error> {
         let mut activity = Self { lanes: BTreeMap::new(), total_work: 0, work_of_cell: 1 };
-        if let Some(start) =
-            trace.history(space).map(|it| trace.start_of(space, it)).transpose()?.flatten()
-        {
+        if let Some(start) = trace.history_start(space)? {
             activity.total_work = Place::of(&start).work;
             for thread in &start.state.threads {
                 let life = activity.total_work..activity.total_work;

@@ -77,10 +77,10 @@ pub fn has_begun(trace: &Trace, process: &Process) -> bool {
     process.tasks.first().and_then(|task| trace.task(*task)).is_some_and(|it| has_run(trace, it))
 }
 
-/// Where the trace's history of `process` begins, unless that is its birth.
+/// Where the trace's history of the last program of `process` begins, unless that is its start.
 pub fn late_start(trace: &Trace, process: &Process) -> Result<Option<Moment>, Error> {
     let space = last_space(trace, process);
-    let keyframe = trace.history(space).map(|it| trace.start_of(space, it)).transpose()?.flatten();
+    let keyframe = trace.history_start(space)?;
     Ok(keyframe.map(|it| timeline::Place::of(&it).moment))
 }
 

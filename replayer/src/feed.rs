@@ -55,6 +55,10 @@ impl<'a> Feed<'a> {
         self.schedule.bytes_read()
     }
 
+    pub fn log_bytes_left(&self) -> u64 {
+        self.schedule.bytes_left()
+    }
+
     /// The batch that was sent last, after the one before it.
     pub fn recent(&self) -> [&[u8]; 2] {
         [&self.batches[0], &self.batches[1]]

@@ -19,7 +19,7 @@ const LEAST_GAIN: u32 = 4;
 
 /// The work before the space's history and that within it, as [`crate::timeline::Place`] counts it.
 fn work_of(trace: &Trace, space: SpaceId) -> Result<(u64, u64), Error> {
-    let start = trace.history(space).map(|it| trace.start_of(space, it)).transpose()?.flatten();
+    let start = trace.history_start(space)?;
     let threads = start.iter().flat_map(|it| &it.state.threads);
     let mut ticks: HashMap<_, _> = threads.map(|it| (it.task, it.tick)).collect();
     let mut work = 0u64;

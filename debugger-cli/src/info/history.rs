@@ -27,11 +27,10 @@ fn own_spaces(trace: &Trace, process: &Process) -> impl Iterator<Item = SpaceId>
     tasks.filter(move |task| is_first(task.id, task.space)).map(|task| task.space)
 }
 
-/// `None` if the history starts with an exec or a fork.
+/// Of the first program that the trace has of it. `None` if that starts with an exec or a fork.
 pub fn late_start(trace: &Trace, process: &Process) -> Option<Snapshot> {
-    let (space, history) =
-        own_spaces(trace, process).find_map(|it| Some((it, trace.history(it)?)))?;
-    Some(Snapshot::of(trace, &trace.start_of(space, history).ok()??))
+    let space = own_spaces(trace, process).find(|it| trace.history(*it).is_some())?;
+    Some(Snapshot::of(trace, &trace.history_start(space).ok()??))
 }
 
 /// In order. Damaged ones are left for a replay to report.

@@ -58,12 +58,20 @@ impl Writable {
     }
 }
 
-/// A child is taken to inherit all that its parent ends with, which is close enough.
+/// A child is taken to inherit all that its parent ends with, and the last keyframe to stand for all
+/// before it, which is close enough.
 fn most_writable(trace: &Trace, space: SpaceId) -> u64 {
     let (mut writable, mut most) = (Writable::default(), 0);
     for space in trace.lineage(space).collect::<Vec<_>>().into_iter().rev() {
         // The replay reports any damage.
-        let _ = trace.find_record(space, |_, record| {
+        if let Ok(Some(keyframe)) = trace.last_keyframe(space) {
+            writable = Writable::default();
+            for (range, mapping) in &keyframe.state.regions {
+                writable.set(*range, mapping.protection.writable());
+            }
+            most = writable.bytes.max(most);
+        }
+        let _ = trace.find_recent_record(space, |_, record| {
             if let Record::Effect(effect) = record {
                 writable.apply(&effect);
                 most = writable.bytes.max(most);

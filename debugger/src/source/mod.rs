@@ -30,7 +30,7 @@ mod tail_calls;
 mod watches;
 mod writes;
 
-use crate::timeline::{Moment, Near, Settings, Stop};
+use crate::timeline::{Moment, Near, Settings, Stop, StopCause};
 use crate::{Debugger, Error, Start};
 use retake_symbols::{SourceMap, Sources, Statement};
 use retake_trace_format::record::Stream;
@@ -116,6 +116,8 @@ pub struct Session<'a> {
     printer: Option<Printer<'a>>,
     /// Of the processes that have been searched, by their first tasks.
     failures: HashMap<(TaskId, failures::Reach), Vec<Failure>>,
+    /// The next visit to this process need not come back.
+    is_roaming: bool,
 }
 
 /// Programs get these in the ordinary course of things. The last two are glibc's own.
@@ -153,6 +155,7 @@ impl<'a> Session<'a> {
             convenience: HashMap::new(),
             printer: None,
             failures: HashMap::new(),
+            is_roaming: false,
         }
     }
 
@@ -272,6 +275,15 @@ impl<'a> Session<'a> {
         outcome
     }
 
+    /// For a session that has just opened, and is to go wherever `search` says: that may leave it
+    /// anywhere. A copy that waited for its return would make a large process copy all it writes.
+    pub fn roaming<T>(&mut self, search: impl FnOnce(&mut Self) -> T) -> T {
+        self.is_roaming = true;
+        let outcome = search(self);
+        self.is_roaming = false;
+        outcome
+    }
+
     /// An excursion to any process, in one of its address spaces. It starts anywhere in there.
     pub(crate) fn visit<T>(
         &mut self,
@@ -281,7 +293,12 @@ impl<'a> Session<'a> {
     ) -> Result<T, Error> {
         if space == self.debugger.timeline.space() && std::ptr::eq(process, self.debugger.process())
         {
-            return self.excursion(explore);
+            if !std::mem::take(&mut self.is_roaming) {
+                return self.excursion(explore);
+            }
+            let outcome = self.aside(explore);
+            self.arrive(&Stop::new(StopCause::Arrived, self.moment().task));
+            return outcome;
         }
         let settings = Settings::clone(self.debugger.settings());
         // The origin costs least, and otherwise the end is what is most often wanted.

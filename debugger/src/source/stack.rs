@@ -4,7 +4,7 @@ use super::activation::Activation;
 use super::{Session, SharedCode, failed};
 use crate::Error;
 use crate::timeline::{Moment, Place};
-use retake_symbols::{Frame, Line, Program, Scope, Site, gimli};
+use retake_symbols::{Frame, Line, Loaded, Program, Scope, Site, gimli};
 use retake_trace_format::TaskId;
 use std::rc::Rc;
 
@@ -310,6 +310,11 @@ impl Session<'_> {
     pub fn own_frame(&mut self, task: TaskId) -> Result<usize, Error> {
         // Tail calls are costly to look for in an interpreter, which has no such frame at all.
         let has_any = self.functions_on_stack(task)?.last().is_some_and(|(_, is_own)| *is_own);
+        let may_be_own =
+            |it: &Loaded| it.module.has_debug_information() && !it.module.has_system_debug_file();
+        if !has_any && !self.program()?.modules.iter().any(may_be_own) {
+            return Ok(0);
+        }
         let mut with_line = None;
         for number in 0..if has_any { SEARCHED } else { NEAREST } {
             let Some(frame) = self.frame(task, number)? else { break };

@@ -14,8 +14,14 @@ const MAX_COUNT: usize = 400;
 /// About the seconds for each byte of a fork, and for each that is copied when it is next written.
 const FORK_COST: f64 = 1.5e-11;
 const COPY_COST: f64 = 5e-10;
+/// A byte takes up to this long in a virtual machine whose host has to find memory first.
+const COLD_COPY_COST: f64 = 1e-8;
 /// About the seconds that a replica takes to begin at a keyframe, and for each byte of its memory.
 const RESTORE_COST: (f64, f64) = (0.01, 1.5e-9);
+
+/// A checkpoint at a keyframe is given up once a run has copied this many bytes away from it, and
+/// this share of its memory. Each run from it would soon cost as much as a restore.
+const OUTGROWN: (u64, f64) = (64 << 20, 0.125);
 
 /// What a replica is wanted for.
 #[derive(Clone, Copy)]
@@ -45,7 +51,7 @@ impl Goal<'_> {
 pub struct Checkpoints<'a> {
     pub starts: Starts<'a>,
     beginning: Place,
-    /// In order. The first stays.
+    /// In order. The first stays, unless a keyframe can stand in for it.
     replicas: Vec<Replica<'a>>,
     spacing: Spacing,
     budget: u64,
@@ -55,6 +61,8 @@ pub struct Checkpoints<'a> {
     second_copy: Option<(Place, u64)>,
     /// What the last fork took. Some machines are ten times as slow as [`FORK_COST`] says.
     fork_seconds: f64,
+    /// The checkpoint that was last outgrown, and the bytes of log that were left there.
+    given_up: Option<(Place, u64)>,
 }
 
 /// The memory that all replicas may take, beyond one copy of the program.
@@ -84,7 +92,7 @@ impl<'a> Checkpoints<'a> {
             .keyframes
             .last()
             .inspect(|it| spacing.assume_pace_until(Place::of(&it.keyframe).work));
-        let (replicas, settled, second_copy, fork_seconds) = Default::default();
+        let (replicas, settled, second_copy, fork_seconds, given_up) = Default::default();
         let mut checkpoints = Self {
             starts,
             beginning,
@@ -94,6 +102,7 @@ impl<'a> Checkpoints<'a> {
             settled,
             second_copy,
             fork_seconds,
+            given_up,
         };
         checkpoints.admit(replica);
         Ok(checkpoints)
@@ -139,7 +148,8 @@ impl<'a> Checkpoints<'a> {
                 false => unsuitable = middle,
             }
         }
-        let at_beginning = Some(0).filter(|_| self.replicas[0].place() <= self.beginning);
+        let at_beginning =
+            self.replicas.first().filter(|it| it.place() <= self.beginning).map(|_| 0);
         let best = suitable.checked_sub(1).or(at_beginning);
         let mut nearest = best.map(|index| self.replicas[index].place());
         let mut current = current.filter(|it| nearest < Some(it.place()));
@@ -184,16 +194,29 @@ impl<'a> Checkpoints<'a> {
     ) -> Result<(), Error> {
         let here = running.place();
         let before = self.replicas.partition_point(|it| it.place() <= here);
-        let previous = before.checked_sub(1).map_or(self.beginning, |it| self.replicas[it].place());
-        let cost = || {
-            running.footprint.resident() as f64 * FORK_COST
-                + running.footprint.fresh() as f64 * COPY_COST
-        };
-        // Where a run stops is where others are likeliest to start, whatever that costs.
-        let has_stopped = running.stopped.reason != Reason::Paused;
+        let behind = before.checked_sub(1).map(|index| &self.replicas[index]);
+        let previous = behind.map(|it| (it.place(), it.log_bytes_left()));
+        let given_up = self.given_up.filter(|(place, _)| *place <= here);
+        let (previous, log_at_previous) = (previous.into_iter().chain(given_up))
+            .max_by_key(|(place, _)| *place)
+            .unwrap_or((self.beginning, 0));
+        let footprint = &running.footprint;
+        let cost =
+            || footprint.resident() as f64 * FORK_COST + footprint.fresh() as f64 * COPY_COST;
+        let measured = || footprint.kernel_seconds().min(footprint.fresh() as f64 * COLD_COPY_COST);
+        let has_keyframe = self.starts.latest(|it| Place::of(it) <= here).is_some();
         // Ending a replica takes about as long as forking it.
-        let far_cost = || if has_stopped { 0.0 } else { cost() + 2.0 * self.fork_seconds };
+        let forks = 2.0 * self.fork_seconds;
+        let far_cost = || match running.stopped.reason {
+            // Keyframes keep every way short enough, so the dearer estimate does no harm.
+            Reason::Paused if has_keyframe => cost().max(measured()) + forks,
+            Reason::Paused => cost() + forks,
+            // Where a run stops is where others are likeliest to start, whatever that costs.
+            _ => 0.0,
+        };
+        let logs = ((previous.work, log_at_previous), (here.work, running.log_bytes_left()));
         let is_due = self.spacing.is_due(previous.work, here.work, aim, far_cost)
+            || (aim.is_none() && self.spacing.is_due_before_end(logs.0, logs.1, forks))
             || (trails && self.spacing.is_due_behind(previous.work, here.work, cost));
         if !is_due || running.footprint.overhead() > self.budget {
             return Ok(());
@@ -209,6 +232,18 @@ impl<'a> Checkpoints<'a> {
             self.take_least_needed(focus);
         }
         Ok(())
+    }
+
+    /// Gives up the checkpoint behind `running`, if that is at a keyframe and is [`OUTGROWN`].
+    pub fn shed(&mut self, running: &Replica) {
+        let before = self.replicas.partition_point(|it| it.place() <= running.place());
+        let Some(index) = before.checked_sub(1) else { return };
+        let place = self.replicas[index].place();
+        let stored = self.starts.keyframes.iter().find(|it| Place::of(&it.keyframe) == place);
+        let least = stored.map(|it| OUTGROWN.0.max((it.memory() as f64 * OUTGROWN.1) as u64));
+        if least.is_some_and(|least| running.footprint.fresh() >= least) {
+            self.given_up = Some((place, self.replicas.remove(index).log_bytes_left()));
+        }
     }
 
     /// Forks a replica that has run. What it took is then held by both.
@@ -239,7 +274,7 @@ impl<'a> Checkpoints<'a> {
         let fresh =
             running.footprint.fresh() + waiting.iter().map(|it| it.footprint.fresh()).sum::<u64>();
         let limit = program + room(self.budget, known.map_or(0, |(_, bytes)| bytes));
-        if self.replicas.len() == 1 || self.settled + fresh <= limit {
+        if self.replicas.len() <= 1 || self.settled + fresh <= limit {
             return;
         }
         let (mut total, mut second_copy) = (0, 0);

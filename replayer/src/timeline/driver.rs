@@ -80,6 +80,7 @@ impl<'a> Driver<'a> {
                 self.check_end(replica)?;
             }
             if stopped.reason == Reason::Paused || aim.is_none() {
+                self.checkpoints.shed(replica);
                 self.checkpoints.offer(replica, aim, errand.echoes && self.trails)?;
                 self.checkpoints.fit_budget(replica, waiting, &self.interrupt);
             }

@@ -5,11 +5,19 @@ use std::fs;
 
 /// What the kernel keeps for any process, such as its stack and its list of mappings.
 const KERNEL_OVERHEAD: u64 = 128 << 10;
+/// Of the times in `/proc`.
+const TICKS_A_SECOND: f64 = 100.0;
 
 pub struct Footprint {
     pid: i32,
-    /// The page faults that have been accounted for.
-    settled_faults: u64,
+    /// What has been accounted for.
+    settled: Counts,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    faults: u64,
+    kernel_ticks: u64,
 }
 
 pub struct Usage {
@@ -21,28 +29,34 @@ pub struct Usage {
 
 impl Footprint {
     pub fn new(pid: i32) -> Self {
-        Self { pid, settled_faults: 0 }
+        Self { pid, settled: Counts::default() }
     }
 
     fn read(&self, name: &str) -> String {
         fs::read_to_string(format!("/proc/{}/{name}", self.pid)).unwrap_or_default()
     }
 
-    fn faults(&self) -> u64 {
+    fn counts(&self) -> Counts {
         let stat = self.read("stat");
-        let minor = stat.rsplit(')').next().and_then(|fields| fields.split_whitespace().nth(7));
-        minor.and_then(|count| count.parse().ok()).unwrap_or(self.settled_faults)
+        let field = |index| stat.rsplit(')').next()?.split_whitespace().nth(index)?.parse().ok();
+        let counts = field(7).zip(field(12));
+        counts.map_or(self.settled, |(faults, kernel_ticks)| Counts { faults, kernel_ticks })
     }
 
     /// An upper bound on the memory that it has taken since [`Footprint::settle`]. It is cheap.
     pub fn fresh(&self) -> u64 {
-        self.faults().saturating_sub(self.settled_faults) * PAGE
+        self.counts().faults.saturating_sub(self.settled.faults) * PAGE
+    }
+
+    /// The same for the seconds that this has cost it.
+    pub fn kernel_seconds(&self) -> f64 {
+        self.counts().kernel_ticks.saturating_sub(self.settled.kernel_ticks) as f64 / TICKS_A_SECOND
     }
 
     /// Returns what was fresh.
     pub fn settle(&mut self) -> u64 {
-        let faults = self.faults();
-        faults.saturating_sub(std::mem::replace(&mut self.settled_faults, faults)) * PAGE
+        let counts = self.counts();
+        counts.faults.saturating_sub(std::mem::replace(&mut self.settled, counts).faults) * PAGE
     }
 
     /// What it would take if it were the only replica.

@@ -79,6 +79,10 @@ impl<'a> Replica<'a> {
         self.stopped.place
     }
 
+    pub(super) fn log_bytes_left(&self) -> u64 {
+        self.connection.feed.log_bytes_left()
+    }
+
     fn hear<T: DeserializeOwned>(&mut self, listener: Listener) -> Result<T, Trouble> {
         self.hear_with(listener, None)
     }

@@ -10,6 +10,8 @@ const SHORTEST_GAP: f64 = 0.001;
 const LONGEST_GAP: f64 = 0.55;
 /// Checkpoints that trail a run are this far apart.
 const TRAILING_GAP: f64 = 0.03;
+/// Towards the end of the log, each checkpoint is this many times nearer to it than the one before.
+const CLOSING_RATIO: u64 = 16;
 /// Those that a run leaves in passing take at most this share of its time.
 const SHARE: f64 = 0.15;
 /// For what lies before a keyframe, and so may never be passed in order: the seconds for a unit of work.
@@ -93,6 +95,13 @@ impl Spacing {
     pub fn is_due_behind(&self, previous: u64, here: u64, cost: impl FnOnce() -> f64) -> bool {
         let gap = self.seconds(here) - self.seconds(previous);
         gap >= TRAILING_GAP && gap * SHARE >= cost()
+    }
+
+    /// Whether a run needs one because its log is nearly used up, as what failed is looked at from
+    /// the end. Each place comes with the bytes of log that are left there.
+    pub fn is_due_before_end(&self, previous: (u64, u64), here: (u64, u64), cost: f64) -> bool {
+        let gap = self.seconds(here.0) - self.seconds(previous.0);
+        here.1 < previous.1 / CLOSING_RATIO && gap >= TRAILING_GAP && gap * SHARE >= cost
     }
 
     /// The first checkpoint stays.
@@ -201,6 +210,15 @@ mod tests {
         let is_due = |gap: u64, aim| spacing.is_due(9 * SECOND, (9 + gap) * SECOND, aim, || 0.5);
         assert_eq!([is_due(1, None), is_due(4, None)], [false, true]);
         assert!(is_due(1, Some(10 * SECOND + SLICE)));
+    }
+
+    #[test]
+    fn the_end_of_the_log_gets_a_checkpoint_if_the_way_there_was_long() {
+        let spacing = Model::after_one_pass().spacing;
+        let is_due = |gap: u64, left| spacing.is_due_before_end((0, 1000), (gap, left), 0.1);
+        assert!(is_due(5 * SECOND, 50));
+        assert!(!is_due(5 * SECOND, 500));
+        assert!(!is_due(SECOND / 2, 50));
     }
 
     #[test]

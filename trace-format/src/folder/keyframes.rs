@@ -174,6 +174,11 @@ impl Trace {
         id.map(|id| Ok(self.keyframe(space, id)?.keyframe)).transpose()
     }
 
+    /// The keyframe at which the history of `space` begins, unless that is the origin.
+    pub fn history_start(&self, space: SpaceId) -> Result<Option<Keyframe>, TraceError> {
+        self.history(space).map_or(Ok(None), |stretch| self.start_of(space, stretch))
+    }
+
     /// In order. The folder is read each time, since keyframes can be added to any trace.
     pub fn keyframe_ids(&self) -> Result<Vec<Segment>, TraceError> {
         let names = layout::names_in(self.folder(), layout::KEYFRAMES)?;

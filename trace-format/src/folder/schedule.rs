@@ -61,6 +61,8 @@ struct Logs {
     tasks: Vec<TaskId>,
     /// A task up to this one that has no slot ended before the start.
     newest_at_start: Option<TaskId>,
+    /// The stored size of `chunks`.
+    bytes: u64,
 }
 
 #[derive(Clone, Default)]
@@ -136,7 +138,8 @@ impl<'a> Schedule<'a> {
             schedule.cursors.push(Cursor { chunks: own, offset, released, ..Cursor::default() });
         }
         let newest_at_start = start.map(|keyframe| keyframe.newest_task);
-        schedule.logs = Arc::new(Logs { paths, chunks, tasks, newest_at_start });
+        let bytes = chunks.iter().map(|chunk| chunk.end() - chunk.offset).sum();
+        schedule.logs = Arc::new(Logs { paths, chunks, tasks, newest_at_start, bytes });
         schedule.is_open_ended |= stops_early;
         schedule.current = start.and_then(|keyframe| schedule.slot(keyframe.state.current));
         threads.iter().try_for_each(|thread| schedule.bring_to_life(thread.task))?;
@@ -183,6 +186,11 @@ impl<'a> Schedule<'a> {
     /// The stored size of the chunks that have been used up, for showing progress.
     pub fn bytes_read(&self) -> u64 {
         self.bytes_read
+    }
+
+    /// The same of the others.
+    pub fn bytes_left(&self) -> u64 {
+        self.logs.bytes - self.bytes_read
     }
 
     /// The next run of whole frames of one task, of at most about 64 KiB. `None` at the end.

@@ -123,7 +123,7 @@ impl Inquiry<'_, '_> {
 
     /// Whether the trace has dropped the beginning of this process.
     pub(super) fn starts_late(&self) -> bool {
-        !self.session.debugger.trace().has_origin(self.session.debugger.timeline.space())
+        self.session.debugger.timeline.begins_late()
     }
 
     pub(super) fn go_back_by(&mut self, work: u64) -> Result<(), Error> {
