@@ -12,7 +12,7 @@ const LONGEST_TRIAL: u64 = 4;
 /// The wait before the next trial starts here, and grows each time that a trial changes nothing.
 const FIRST_WAIT: u64 = 40 * MILLISECOND;
 /// It is longer by this much while parallel mode stays ahead of what serial mode last did.
-const RESPITE: u64 = 400 * MILLISECOND;
+const RESPITE: u64 = 1000 * MILLISECOND;
 const LONGEST_WAIT: u64 = 2000 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,6 +9,7 @@
 
 use core::cell::{Cell, UnsafeCell};
 use core::ptr;
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// A word that threads can sleep on. Every operation is sequentially consistent.
 pub trait Futex: Default + 'static {
@@ -26,6 +27,27 @@ pub trait Futex: Default + 'static {
     fn spin(done: impl FnMut() -> bool) -> bool;
     /// Lets other threads run.
     fn yield_now();
+    /// The one on which the caller runs.
+    fn processor() -> u32;
+}
+
+/// Where a task was last seen to run. It only says whether spinning for that task can pay.
+#[derive(Default)]
+struct Whereabouts(AtomicU32);
+
+impl Whereabouts {
+    #[inline]
+    fn note<F: Futex>(&self) {
+        let here = F::processor();
+        if self.0.load(Relaxed) != here {
+            self.0.store(here, Relaxed);
+        }
+    }
+
+    /// A task that the caller has displaced does nothing until the caller sleeps.
+    fn spin<F: Futex>(&self, done: impl FnMut() -> bool) -> bool {
+        self.0.load(Relaxed) != F::processor() && F::spin(done)
+    }
 }
 
 /// A seat's activity.
@@ -47,6 +69,7 @@ pub struct Seat<F> {
     claim: F,
     /// Not 0 while the thread exists. Another process in the address space can die alone.
     pub alive: F,
+    whereabouts: Whereabouts,
     /// Guarded by the queue's lock.
     next: Cell<Option<ptr::NonNull<Self>>>,
 }
@@ -60,6 +83,12 @@ impl<F: Futex> Seat<F> {
         if self.activity.swap(RESTING) == WANTED_BY_SLEEPER {
             self.activity.wake();
         }
+    }
+
+    /// For the task itself, now and then while it runs.
+    #[inline]
+    pub fn note_processor(&self) {
+        self.whereabouts.note::<F>();
     }
 
     /// The holder of the turn is waiting for this task to rest.
@@ -85,7 +114,7 @@ impl<F: Futex> Seat<F> {
     pub fn await_rest(&self) -> bool {
         self.want();
         let rests = || self.activity.load() == RESTING;
-        if rests() || F::spin(rests) {
+        if rests() || self.whereabouts.spin::<F>(rests) {
             return false;
         }
         self.activity.replace(WANTED, WANTED_BY_SLEEPER);
@@ -117,6 +146,8 @@ pub struct Turn<F: 'static> {
     demand: F,
     /// Not 0 if the turn may be on offer.
     is_offered: F,
+    /// Of its holder.
+    whereabouts: Whereabouts,
 }
 
 // SAFETY: `locked` guards the queue.
@@ -162,7 +193,10 @@ impl<F: Futex> Turn<F> {
                 });
             has_it || seat.is_wanted()
         };
-        let _ = settled() || F::spin(settled);
+        let _ = settled() || self.whereabouts.spin::<F>(settled);
+        if has_it {
+            self.whereabouts.note::<F>();
+        }
         has_it
     }
 
@@ -207,7 +241,7 @@ impl<F: Futex> Turn<F> {
         });
         let mut found_a_victim = false;
         if !is_free
-            && !F::spin(|| seat.claim.load() == GRANTED)
+            && !self.whereabouts.spin::<F>(|| seat.claim.load() == GRANTED)
             && seat.claim.replace(WAITING, ASLEEP)
         {
             while !seat.claim.replace(OFFERED, GRANTED) {
@@ -220,6 +254,8 @@ impl<F: Futex> Turn<F> {
                 }
             }
         }
+        seat.note_processor();
+        self.whereabouts.note::<F>();
         seat.activity.swap(ACTIVE);
         found_a_victim
     }
@@ -237,6 +273,7 @@ impl<F: Futex> Turn<F> {
             // SAFETY: only seats that live for as long as they are queued are linked in.
             queue.first = next.next.take().map(|seat| unsafe { seat.as_ref() });
             queue.last = queue.first.and(queue.last);
+            self.whereabouts.0.store(next.whereabouts.0.load(Relaxed), Relaxed);
             let is_asleep = !next.claim.replace(WAITING, GRANTED);
             if is_asleep {
                 next.claim.swap(OFFERED);

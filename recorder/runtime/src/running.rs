@@ -3,13 +3,14 @@
 use crate::protocol::Threads;
 use crate::supervisor::shared;
 use crate::task::Task;
-use crate::{clock, mirrors, order, turns};
+use crate::{clock, descriptors, mirrors, order, turns};
 use core::sync::atomic::Ordering::Relaxed;
 use retake_ordering::Futex;
 use retake_runtime::context::unit_of;
 use retake_runtime::vectors::Vectors;
 use retake_runtime::{Departure, Flavour, MAX_GUEST_BYTES, Machine, Runner, Stop, memory};
-use retake_trace_format::Range;
+use retake_syscalls::Blocking;
+use retake_trace_format::{Gpr, Range};
 
 /// How many ticks one counter takes between polls, while a request may be waiting for the next.
 const BUDGET: core::ops::Range<u64> = 300..1500;
@@ -30,6 +31,8 @@ const EARLY_CONTESTS: u64 = 64;
 const ACCESSES_TO_PAUSE: core::ops::Range<u64> = 2..10;
 /// So many of one task's, outside any stream, have cost seconds.
 const MANY_TAKINGS: u64 = 50_000;
+/// In bytes.
+const LONG_TRANSFER: core::ops::Range<u64> = 8 << 10..4 << 20;
 /// How often checked code stops for the scheduler of a chaotic run, in nanoseconds.
 const CHAOTIC_REVIEW: u64 = 100_000;
 
@@ -149,6 +152,9 @@ impl Task {
             renew(machine);
             mailbox.ticks.store(machine.position().tick, Relaxed);
             polls += 1;
+            if polls % POLLS_PER_LOOK == 0 {
+                mailbox.seat.note_processor();
+            }
             let deadline = match mailbox.seat.is_wanted() {
                 true => tenure_end.min(next_review),
                 false if is_urgent || polls % POLLS_PER_LOOK == 0 => next_review,
@@ -219,6 +225,28 @@ impl Task {
         let stop = must_step.then(|| self.step_with_mirrors(&accesses)).flatten();
         self.space().accesses = Some(accesses);
         stop
+    }
+
+    /// Before a call in parallel mode. The tasks from which a long transfer takes its buffer have to
+    /// rest, and would wait for the turn until the kernel had finished. So they go on first.
+    pub fn prepare_transfer(&mut self) {
+        use libc::{SYS_pread64, SYS_pwrite64, SYS_read, SYS_write};
+        let registers = self.machine.registers();
+        let [fd, address, length, ..] = registers.syscall_arguments();
+        let number = registers[Gpr::Rax] as i64;
+        if ![SYS_read, SYS_pread64, SYS_write, SYS_pwrite64].contains(&number)
+            || !LONG_TRANSFER.contains(&length)
+            || descriptors::may_block(Blocking::OnStream, || self.descriptors.borrow_mut().get(fd))
+        {
+            return;
+        }
+        // Even what is only sent is taken outright. If its maker kept a share, whoever fills it
+        // next would have to stop that task again for each unit.
+        let buffer = [(Range::new(address, length), true)].into_iter();
+        if order::with(|order| order.claim(None, buffer)) && turns::turn().anyone_waits() {
+            self.step_out();
+            self.step_in();
+        }
     }
 
     /// Notes a taking, and says whether it continues a recent one. A task that works through a

@@ -191,6 +191,9 @@ impl Task {
             Stop::Syscall if audit::is_on() => self.audited_syscall(),
             Stop::Syscall if self.is_chaotic() => self.call_chaotically(),
             Stop::Syscall => {
+                if order::with(|order| order.is_parallel()) {
+                    self.prepare_transfer();
+                }
                 self.syscall();
                 self.after_call();
             }

@@ -8,6 +8,7 @@ use crate::order::{self, Current};
 use crate::supervisor::shared;
 use crate::task::Task;
 use alloc::boxed::Box;
+use core::arch::asm;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::*};
 use retake_ordering::{Futex, Turn};
 use retake_runtime::sys;
@@ -27,7 +28,7 @@ const CONVOY: u32 = 2;
 /// That one probably shares its processor, and each further miss would cost two more switches.
 const BURST: u64 = 50_000;
 /// How often a waiter looks before it sleeps, in serial and in parallel mode, given two processors.
-const SPINS: [u32; 2] = [50, 800];
+const SPINS: [u32; 2] = [50, 1600];
 
 static TURN: AtomicPtr<Turn<Word>> = AtomicPtr::new(core::ptr::null_mut());
 static HURRIED: AtomicU32 = AtomicU32::new(0);
@@ -71,6 +72,18 @@ impl Futex for Word {
     fn yield_now() {
         // SAFETY: yielding touches no memory.
         unsafe { sys::call(libc::SYS_sched_yield, []) };
+    }
+
+    #[inline]
+    fn processor() -> u32 {
+        /// Linux keeps the number in the limit of this segment, for the vDSO's `getcpu`.
+        const SELECTOR: u32 = 0x7b;
+        let mut limit = 0u32;
+        // SAFETY: it touches no memory, and with no such segment it leaves its output alone.
+        unsafe {
+            asm!("lsl {:e}, {:e}", inout(reg) limit, in(reg) SELECTOR, options(nomem, nostack));
+        }
+        limit
     }
 }
 

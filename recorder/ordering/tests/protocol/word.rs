@@ -5,6 +5,7 @@
 use retake_ordering::Futex;
 use shuttle::thread::{self, Thread};
 use std::cell::{Cell, RefCell};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 thread_local! {
@@ -82,5 +83,11 @@ impl Futex for Word {
 
     fn yield_now() {
         thread::yield_now();
+    }
+
+    /// Never the same, as a spin that is left out is like one that fails.
+    fn processor() -> u32 {
+        static NEXT: AtomicU32 = AtomicU32::new(1);
+        NEXT.fetch_add(1, Ordering::Relaxed)
     }
 }
