@@ -1,11 +1,13 @@
 #!/usr/bin/env python3
 """Measures `record --keep-last` on a large redis under load, and prints a Markdown table.
 
-The server is recorded plainly, then as a flight recorder until it is made to crash, and then plainly again.
+A second server, recorded plainly, takes turns with it under the load. At the end the first is made to crash.
 """
 import contextlib
 import csv
 import json
+import math
+import os
 import shutil
 import signal
 import statistics
@@ -13,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +25,8 @@ from prompt import Prompt
 from server import HOST, PATIENCE, give_up_root, serving
 
 KEPT = 60
-INTERVAL = KEPT / 4
+# In seconds. The last turn must hold all the history that is kept.
+FLIGHT_TURN, PLAIN_TURN = 120, 30
 REQUESTS = 100_000
 KEYS_AT_ONCE = 100_000
 FILL = """for i = ARGV[1], ARGV[1] + ARGV[2] - 1 do
@@ -81,46 +85,70 @@ class Load:
             batches.append(self.batch())
         return batches
 
-    def crash_late_in_a_segment(self) -> None:
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        """No snapshot is stored meanwhile, though the next one comes due as if the load had gone on."""
+        os.kill(self.recorder, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self.recorder, signal.SIGCONT)
+
+    def run_to_next_segment(self) -> float:
         def latest() -> int:
             return max(int(path.name.split(".")[1]) for path in (self.trace / "logs").iterdir())
 
         before = latest()
         while latest() == before:
             self.batch(REQUESTS // 10)
-        end = time.monotonic() + INTERVAL - 1
-        while time.monotonic() < end:
+        return time.monotonic()
+
+    def crash_late_in_a_segment(self) -> None:
+        earlier, start = self.run_to_next_segment(), self.run_to_next_segment()
+        while time.monotonic() < start + 0.85 * (start - earlier):
             self.batch(REQUESTS // 10)
         subprocess.run([tool("redis-cli"), "-h", HOST, "-p", str(self.port), "debug", "segfault"], capture_output=True)
 
 
-def record(bench: Bench, home: Path, size: int, seconds: float, *options: str) -> list[Batch]:
-    trace = home / "trace"
-    shutil.rmtree(trace, ignore_errors=True)
-    prefix: Command = [*give_up_root(home), home / "record", "--strict", *options, "-o", trace, "--"]
-    with serving(prefix, home, bench.scratch / "redis.log", *OPTIONS) as (port, recorder):
-        load = Load(port, recorder.pid, trace, size)
-        batches = load.run(seconds)
-        if options:
-            load.crash_late_in_a_segment()
-            if recorder.wait(PATIENCE) != -signal.SIGSEGV:
-                raise Failure(f"the server did not crash\n{(bench.scratch / 'redis.log').read_text()[-2000:]}")
-    return batches
+@contextlib.contextmanager
+def recording(bench: Bench, home: Path, size: int, *options: str) -> Iterator[tuple[Load, subprocess.Popen[bytes]]]:
+    home.mkdir()
+    # Another user may be unable to reach the build folder.
+    Path(shutil.copy(bench.binaries / "record", home)).chmod(0o755)
+    prefix: Command = [*give_up_root(home), home / "record", "--strict", *options, "-o", home / "trace", "--"]
+    with serving(prefix, home, home / "redis.log", *OPTIONS) as (port, recorder):
+        yield Load(port, recorder.pid, home / "trace", size), recorder
+
+
+def record(bench: Bench, folder: Path, size: int, seconds: float) -> tuple[list[Batch], list[Batch]]:
+    """The batches of the plain recording, and those of the flight recording."""
+    plain_batches, flight_batches = [], []
+    with (recording(bench, folder / "plain", size) as (plain, _),
+          recording(bench, folder / "flight", size, "--keep-last", f"{KEPT}s") as (flight, recorder)):
+        for _ in range(math.ceil(seconds / FLIGHT_TURN)):
+            with flight.suspended():
+                plain_batches += plain.run(PLAIN_TURN)
+            flight_batches += flight.run(FLIGHT_TURN)
+        flight.crash_late_in_a_segment()
+        if recorder.wait(PATIENCE) != -signal.SIGSEGV:
+            raise Failure(f"the server did not crash\n{(folder / 'flight/redis.log').read_text()[-2000:]}")
+    return plain_batches, flight_batches
 
 
 def replay_rows(bench: Bench, trace: Path) -> None:
     replay = bench.binaries / "replay"
     info = json.loads(output_of([replay, "info", "--json", trace]))
-    process = info["processes"][0]
-    kept = info["duration_seconds"] - (process["history_start"] or {"seconds": 0})["seconds"]
+    process, end = info["processes"][0], info["duration_seconds"]
+    kept, last = end - (process["history_start"] or {"seconds": 0})["seconds"], end - process["snapshots"][-1]["seconds"]
     with contextlib.closing(Prompt(bench, [replay, "--at", "failure", trace], 10 * PATIENCE)) as prompt:
         greeting = prompt.greeting()
     if "received signal SIGSEGV" not in greeting.text:
         raise Failure(f"the debugger did not stand at the crash\n{greeting.text}")
     opening = greeting.seconds
-    segment = bench.run([replay, "run", trace]).seconds * INTERVAL / kept
+    segment = bench.run([replay, "run", trace]).seconds * last / kept
     print_row("history at the crash", f"{kept:.0f} s", f"at least {KEPT} s", verdict(kept >= KEPT))
-    print_row("`replay --at failure` to the prompt", f"{opening:.1f} s; one segment replays in {segment:.1f} s",
+    print_row("`replay --at failure` to the prompt",
+              f"{opening:.1f} s; the last segment, of {last:.0f} s, replays in {segment:.1f} s",
               "at most that and 5 s", verdict(opening <= segment + 5))
 
 
@@ -150,13 +178,11 @@ def main() -> None:
     print_row("---", "--:", "---", "---")
     with tempfile.TemporaryDirectory(prefix="retake-bench-") as scratch, tempfile.TemporaryDirectory() as folder:
         try:
-            bench, home = Bench(arguments.bin.resolve(), Path(scratch)), Path(folder)
-            # Another user may be unable to reach the build folder.
-            Path(shutil.copy(bench.binaries / "record", home)).chmod(0o755)
-            plain = record(bench, home, size, max(seconds / 20, 10))
-            flight = record(bench, home, size, seconds, "--keep-last", f"{KEPT}s")
-            replay_rows(bench, home / "trace")
-            load_rows(plain + record(bench, home, size, max(seconds / 20, 10)), flight)
+            bench = Bench(arguments.bin.resolve(), Path(scratch))
+            Path(folder).chmod(0o755)
+            plain, flight = record(bench, Path(folder), size, seconds)
+            replay_rows(bench, Path(folder) / "flight/trace")
+            load_rows(plain, flight)
         except Failure as failure:
             sys.exit(f"bench: {failure}")
 

@@ -15,6 +15,10 @@ use std::time::Duration;
 
 /// Without an interval of their own, this many keyframes fall within the history that is kept.
 const KEYFRAMES_IN_HISTORY: u32 = 4;
+/// Or as few as this, if storing one takes over a [`STORING_SHARE`] of the time. On a busy
+/// machine the program pays for all of that.
+const COSTLY_KEYFRAMES_IN_HISTORY: u32 = 2;
+const STORING_SHARE: f64 = 0.1;
 
 /// An amount of a recording.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,12 +35,20 @@ pub struct History {
     pub keep_last: Option<Extent>,
 }
 
+impl Extent {
+    fn divided_by(self, parts: u32) -> Self {
+        match self {
+            Self::Time(time) => Self::Time(time / parts),
+            Self::Bytes(bytes) => Self::Bytes(bytes / u64::from(parts)),
+        }
+    }
+}
+
 impl History {
-    /// `None` if no keyframes are taken.
-    fn interval(self) -> Option<Extent> {
-        self.keyframe_every.map(Extent::Time).or(self.keep_last.map(|kept| match kept {
-            Extent::Time(time) => Extent::Time(time / KEYFRAMES_IN_HISTORY),
-            Extent::Bytes(bytes) => Extent::Bytes(bytes / u64::from(KEYFRAMES_IN_HISTORY)),
-        }))
+    /// The usual one between keyframes, and the longest. `None` if none are taken.
+    fn intervals(self) -> Option<[Extent; 2]> {
+        let parts = [KEYFRAMES_IN_HISTORY, COSTLY_KEYFRAMES_IN_HISTORY];
+        let given = self.keyframe_every.map(|it| [Extent::Time(it); 2]);
+        given.or(self.keep_last.map(|kept| parts.map(|it| kept.divided_by(it))))
     }
 }

@@ -4,7 +4,7 @@
 //! what led there. A forked space that has no keyframe of its own holds on to its parent's log from
 //! the keyframe before the fork.
 
-use super::{Extent, History};
+use super::{Extent, History, STORING_SHARE};
 use retake_keyframes::Tally;
 use retake_trace_format::index::Stretch;
 use retake_trace_format::keyframe::{Keyframe, State};
@@ -52,6 +52,8 @@ struct Space {
     start: KeyframeId,
     last_attempt: Time,
     is_being_stored: bool,
+    /// How long its latest keyframe took.
+    storing_time: Duration,
     ended: Option<Time>,
 }
 
@@ -94,6 +96,7 @@ impl Space {
 
 pub struct Retention {
     interval: Extent,
+    longest_interval: Extent,
     keep_last: Option<Extent>,
     spaces: BTreeMap<SpaceId, Space>,
     /// Files that nothing uses any more, and since when.
@@ -105,8 +108,10 @@ pub struct Retention {
 impl Retention {
     /// `None` if no keyframes are taken.
     pub fn new(history: History) -> Option<Self> {
+        let [interval, longest_interval] = history.intervals()?;
         Some(Self {
-            interval: history.interval()?,
+            interval,
+            longest_interval,
             keep_last: history.keep_last,
             spaces: BTreeMap::new(),
             unused_files: HashMap::new(),
@@ -139,6 +144,7 @@ impl Retention {
             start: KeyframeId::ORIGIN,
             last_attempt: now,
             is_being_stored: false,
+            storing_time: Duration::ZERO,
             ended: None,
         };
         self.spaces.insert(id, space);
@@ -171,8 +177,12 @@ impl Retention {
     }
 
     pub fn is_due(&self, space: SpaceId, now: Time) -> bool {
-        let space = self.spaces.get(&space);
-        space.is_some_and(|it| !it.is_being_stored && now.is_past(it.last_attempt, self.interval))
+        self.spaces.get(&space).filter(|it| !it.is_being_stored).is_some_and(|space| {
+            let has_passed = |extent| now.is_past(space.last_attempt, extent);
+            let affordable = Extent::Time(space.storing_time.div_f64(STORING_SHARE));
+            has_passed(self.longest_interval)
+                || (has_passed(self.interval) && has_passed(affordable))
+        })
     }
 
     /// Leaves the space alone for one interval.
@@ -208,6 +218,7 @@ impl Retention {
     pub fn conclude(&mut self, space: SpaceId, packs: Option<Vec<KeyframeId>>, now: Time) {
         let Some(space) = self.spaces.get_mut(&space) else { return };
         (space.last_segment().packs, space.is_being_stored) = (packs, false);
+        space.storing_time = now.instant.saturating_duration_since(space.last_attempt.instant);
         let Some(kept) = self.keep_last else { return };
         let horizon = space.without_idleness(now, kept, self.interval);
         let is_old = |_, it: &Segment| horizon.is_past(it.began, kept);
@@ -339,6 +350,21 @@ mod tests {
         assert_eq!(model.drop_at(9999), [], "also when it wakes");
         model.cut(0, 10002, true);
         assert_eq!(model.drop_at(10002), [(0, vec![16])]);
+    }
+
+    #[test]
+    fn slow_keyframes_are_further_apart_unless_an_interval_was_given() {
+        let first_due = |every: Option<u64>, storing| {
+            let keep_last = Some(Extent::Time(Duration::from_secs(60)));
+            let history = History { keyframe_every: every.map(Duration::from_secs), keep_last };
+            let mut model = Model(Retention::new(history).unwrap(), Instant::now());
+            model.start(0, None, 0);
+            model.cut(0, 100, true);
+            model.0.conclude(SpaceId(0), None, model.at(100 + storing));
+            (0..60).find(|it| model.0.is_due(SpaceId(0), model.at(100 + it))).unwrap()
+        };
+        assert_eq!([1, 2, 9].map(|storing| first_due(None, storing)), [15, 20, 30]);
+        assert_eq!(first_due(Some(10), 9), 10);
     }
 
     #[test]
