@@ -8,6 +8,42 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 const PIECE: u64 = 256 << 10;
+/// The most bytes in one stint, which takes a few milliseconds.
+const STINT: u64 = 2 << 20;
+
+/// Decides where and when the work is done.
+pub trait Pace {
+    /// Calls `stint` once. So many bytes are `done` before it.
+    fn run(&mut self, done: u64, stint: &mut (dyn FnMut() + Send));
+}
+
+pub struct Unpaced;
+
+impl Pace for Unpaced {
+    fn run(&mut self, _: u64, stint: &mut (dyn FnMut() + Send)) {
+        stint()
+    }
+}
+
+fn pieces(range: Range) -> impl Iterator<Item = Range> {
+    let starts = (range.start..range.end()).step_by(PIECE as usize);
+    starts.map(move |start| Range::new(start, PIECE).intersection(range))
+}
+
+/// Stores pieces from the first, up to a stint's worth. Returns how many bytes that was.
+fn store_stint(
+    pieces: &mut impl Iterator<Item = Range>,
+    mut store: impl FnMut(Range) -> io::Result<()>,
+) -> io::Result<u64> {
+    let mut bytes = 0;
+    while bytes < STINT
+        && let Some(piece) = pieces.next()
+    {
+        store(piece)?;
+        bytes += piece.length;
+    }
+    Ok(bytes)
+}
 
 /// Where a region's contents are.
 pub enum Contents {
@@ -33,8 +69,9 @@ pub fn capture(
     memory: &Memory,
     areas: impl Iterator<Item = Area>,
     writer: &mut KeyframeWriter,
+    pace: &mut impl Pace,
 ) -> io::Result<Vec<(Range, u64)>> {
-    let (mut digests, mut buffer) = (Vec::new(), vec![0; PIECE as usize]);
+    let (mut digests, mut buffer, mut done) = (Vec::new(), vec![0; PIECE as usize], 0);
     for area in areas {
         let mut sum = 0u64;
         let mut store = |start: u64, bytes: &[u8]| {
@@ -53,14 +90,20 @@ pub fn capture(
             Contents::Copied(ref bytes) => store(area.range.start, bytes)?,
             Contents::At { distance } => {
                 let real = Range::new(area.range.start.wrapping_add(distance), area.range.length);
-                for part in memory.written(real)? {
-                    for start in (part.start..part.end()).step_by(PIECE as usize) {
-                        let bytes = &mut buffer[..PIECE.min(part.end() - start) as usize];
-                        memory.read(start, bytes)?;
-                        store(start.wrapping_sub(distance), bytes)?;
-                    }
-                    written.push(Range::new(part.start.wrapping_sub(distance), part.length));
+                let parts = memory.written(real)?;
+                let mut rest = parts.iter().flat_map(|part| pieces(*part)).peekable();
+                let mut store_piece = |piece: Range| {
+                    let bytes = &mut buffer[..piece.length as usize];
+                    memory.read(piece.start, bytes)?;
+                    store(piece.start.wrapping_sub(distance), bytes)
+                };
+                while rest.peek().is_some() {
+                    let mut stored = Ok(0);
+                    pace.run(done, &mut || stored = store_stint(&mut rest, &mut store_piece));
+                    done += stored?;
                 }
+                let own = |part: &Range| Range::new(part.start.wrapping_sub(distance), part.length);
+                written.extend(parts.iter().map(own));
             }
         }
         if area.is_checked {

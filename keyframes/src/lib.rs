@@ -7,6 +7,6 @@ mod capture;
 mod memory;
 mod tally;
 
-pub use capture::{Area, Contents, capture};
+pub use capture::{Area, Contents, Pace, Unpaced, capture};
 pub use memory::Memory;
 pub use tally::Tally;

@@ -3,6 +3,7 @@
 //! The drain invites a space that is due, and one of its tasks asks to take the keyframe. The drain
 //! cuts the log there, the task forks a twin, and a thread of its own stores the twin's pages.
 
+mod pacing;
 mod retention;
 mod storing;
 mod twins;

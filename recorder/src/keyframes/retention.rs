@@ -354,7 +354,7 @@ mod tests {
 
     #[test]
     fn slow_keyframes_are_further_apart_unless_an_interval_was_given() {
-        let first_due = |every: Option<u64>, storing| {
+        let first_due = |every: Option<u64>, storing: u64| {
             let keep_last = Some(Extent::Time(Duration::from_secs(60)));
             let history = History { keyframe_every: every.map(Duration::from_secs), keep_last };
             let mut model = Model(Retention::new(history).unwrap(), Instant::now());

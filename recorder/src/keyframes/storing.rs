@@ -1,6 +1,7 @@
 //! The thread that stores twins' pages, and drops what is old.
 
 use super::Retention;
+use super::pacing::Pacer;
 use super::retention::Time;
 use retake_keyframes::{Area, Contents, Memory, capture};
 use retake_record_runtime::keyframes::Source;
@@ -133,7 +134,7 @@ fn store(archive: &Archive, job: Job, memory: &Memory) -> io::Result<StoredKeyfr
     let mut writer = KeyframeWriter::create(trace.folder(), space, keyframe.id, previous)?;
     let regions = keyframe.state.regions.iter().zip(sources);
     let areas = regions.map(|(region, source)| area(trace, *region, source));
-    keyframe.digests = capture(memory, areas, &mut writer)?;
+    keyframe.digests = capture(memory, areas, &mut writer, &mut Pacer::start())?;
     check_alive(memory)?;
     let stored = writer.finish(keyframe)?;
     trace.add_keyframe(space, &stored)?;

@@ -4,7 +4,7 @@ use super::replica::{Replica, SLICE_CYCLES};
 use super::starts::Starts;
 use super::{Journal, Moment, Place};
 use crate::Error;
-use retake_keyframes::{Area, Contents, Memory, Tally, capture};
+use retake_keyframes::{Area, Contents, Memory, Tally, Unpaced, capture};
 use retake_replay_runtime::debug::messages::{Reason, Run};
 use retake_trace_format::keyframe::Keyframe;
 use retake_trace_format::{
@@ -169,7 +169,7 @@ impl<'a> Pass<'a> {
         });
         let writer = Memory::open(self.replica.pid()).and_then(|memory| {
             let mut writer = KeyframeWriter::create(folder, self.space, keyframe.id, previous)?;
-            capture(&memory, areas, &mut writer).map(|_| writer)
+            capture(&memory, areas, &mut writer, &mut Unpaced).map(|_| writer)
         });
         // It would have seemed to have no pages if it had died.
         self.replica.tasks()?;
