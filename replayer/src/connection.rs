@@ -3,17 +3,15 @@
 
 use crate::feed::Feed;
 use crate::process::{Process, socket_pair};
+use crate::restoring::Restoration;
 use crate::{Divergence, Error, Injection};
 use retake_replay_runtime::protocol::{Report, Setup};
 use retake_trace_format::keyframe::Keyframe;
-use retake_trace_format::{FileId, KeyframeId, PAGE, SpaceId, Trace, TraceError};
+use retake_trace_format::{FileId, KeyframeId, SpaceId, Trace, TraceError};
 use std::collections::HashSet;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-
-/// The most bytes of a keyframe's pages in one message.
-const MAX_PAGES: usize = 128 << 10;
 
 /// Why a conversation stopped early.
 pub enum Trouble {
@@ -82,11 +80,14 @@ impl<'a> Connection<'a> {
         injection: Option<Injection>,
         purpose: Purpose,
     ) -> Result<Self, Error> {
+        let restoration = start.map(|keyframe| Restoration { trace, space, keyframe });
+        // A checkpoint of a large process costs far more than its batches.
+        let saves_room = purpose == Purpose::Debug && !restoration.is_some_and(|it| it.is_large());
         let mut connection = Self {
             trace,
             space,
             process,
-            feed: Feed::new(trace.schedule_from(space, start)?, purpose == Purpose::Debug)?,
+            feed: Feed::new(trace.schedule_from(space, start)?, saves_room)?,
             agreed: Arc::default(),
         };
         let setup = Setup {
@@ -102,44 +103,21 @@ impl<'a> Connection<'a> {
         let _ = connection
             .process
             .send(postcard::to_slice(&setup, &mut [0; 128]).expect("a setup is short"));
-        match start.map(|keyframe| connection.restore(keyframe)) {
+        match restoration.map(|it| connection.restore(it)) {
             Some(Err(trouble)) => Err(connection.explain(trouble)),
             _ => Ok(connection),
         }
     }
 
-    fn restore(&mut self, keyframe: &Keyframe) -> Result<(), Trouble> {
-        let _ = self.process.send(&postcard::to_allocvec(keyframe).expect("it is plain data"));
+    fn restore(&mut self, restoration: Restoration) -> Result<(), Trouble> {
+        let message = postcard::to_allocvec(restoration.keyframe).expect("it is plain data");
+        let _ = self.process.send(&message);
         loop {
             match self.process.receive().map_err(lost)? {
                 Report::File(id) => self.send_file(id)?,
-                Report::Pages => return self.send_pages(keyframe.id),
+                Report::Pages => return Ok(restoration.give_pages(&mut self.process)?),
                 report => return Err(unexpected(report, &self.feed)),
             }
-        }
-    }
-
-    fn send_pages(&mut self, id: KeyframeId) -> Result<(), Trouble> {
-        let mut pages = self.trace.pages(self.space, id)?;
-        let (mut page, mut message, mut end) = ([0; PAGE as usize], Vec::new(), 0);
-        loop {
-            let next = pages.read(&mut page)?;
-            if !message.is_empty() && (next != Some(end) || message.len() > MAX_PAGES) {
-                // The process has left a last report that says why.
-                if self.process.send(&message).is_err() {
-                    return Ok(());
-                }
-                message.clear();
-            }
-            let Some(address) = next else {
-                let _ = self.process.send(&[]);
-                return Ok(());
-            };
-            if message.is_empty() {
-                message.extend(address.to_le_bytes());
-            }
-            message.extend_from_slice(&page);
-            end = address + PAGE;
         }
     }
 

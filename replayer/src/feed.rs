@@ -20,8 +20,8 @@ pub struct Feed<'a> {
 }
 
 impl<'a> Feed<'a> {
-    pub fn new(schedule: Schedule<'a>, has_checkpoints: bool) -> Result<Self, TraceError> {
-        let largest_size = if has_checkpoints { BATCH } else { LONG_BATCH };
+    pub fn new(schedule: Schedule<'a>, saves_room: bool) -> Result<Self, TraceError> {
+        let largest_size = if saves_room { BATCH } else { LONG_BATCH };
         let mut feed =
             Self { schedule, batches: Default::default(), next_size: BATCH, largest_size };
         feed.prepare()?;

@@ -12,6 +12,7 @@ pub mod indexing;
 mod order;
 mod plan;
 mod process;
+mod restoring;
 pub mod timeline;
 pub mod trim;
 mod worker;

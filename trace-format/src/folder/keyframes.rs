@@ -115,7 +115,22 @@ pub struct Pages {
 impl Pages {
     /// Fills `contents`, and returns their address.
     pub fn read(&mut self, contents: &mut [u8; PAGE as usize]) -> Result<Option<u64>, TraceError> {
-        let Some(page) = self.table.next()? else { return Ok(None) };
+        self.read_if(|_| true, contents)
+    }
+
+    /// The same for the next page whose address is `wanted`.
+    pub fn read_if(
+        &mut self,
+        wanted: impl Fn(u64) -> bool,
+        contents: &mut [u8; PAGE as usize],
+    ) -> Result<Option<u64>, TraceError> {
+        let page = loop {
+            match self.table.next()? {
+                Some(page) if wanted(page.number * PAGE) => break page,
+                Some(_) => {}
+                None => return Ok(None),
+            }
+        };
         let Pack { path, file, offset } = &mut self.packs[usize::from(page.pack)];
         let failed = |cause| TraceError::from_io(path, cause);
         match page.offset.checked_sub(*offset).map(i64::try_from) {
