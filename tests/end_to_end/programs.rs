@@ -88,6 +88,7 @@ programs!(pie, Pie, {
     race_code.c,
     race_fork.c,
     race_io_buffers.c,
+    race_long_transfers.c,
     race_mappings.c,
     race_signals.c,
     race_strings.c,
