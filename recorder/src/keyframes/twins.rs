@@ -108,7 +108,9 @@ impl<'scope> Twins<'scope> {
     ) -> Result<Option<KeyframeId>, Complaint> {
         let (Applicant { tracee, task, space, pid, threads }, now) =
             (applicant, self.archive.now());
-        if self.granted.len() + self.alive.len() >= MAX_TWINS
+        // The process would stand still until its last twin had freed all its memory.
+        if self.alive.values().any(|(owner, _)| *owner == pid)
+            || self.granted.len() + self.alive.len() >= MAX_TWINS
             || !self.archive.retention().is_due(space, now)
         {
             return Ok(None);
