@@ -203,13 +203,17 @@ impl<'a> Checkpoints<'a> {
         let footprint = &running.footprint;
         let cost =
             || footprint.resident() as f64 * FORK_COST + footprint.fresh() as f64 * COPY_COST;
-        let measured = || footprint.kernel_seconds().min(footprint.fresh() as f64 * COLD_COPY_COST);
+        let worst = || footprint.fresh() as f64 * COLD_COPY_COST;
         let has_keyframe = self.starts.latest(|it| Place::of(it) <= here).is_some();
         // Ending a replica takes about as long as forking it.
         let forks = 2.0 * self.fork_seconds;
         let far_cost = || match running.stopped.reason {
-            // Keyframes keep every way short enough, so the dearer estimate does no harm.
-            Reason::Paused if has_keyframe => cost().max(measured()) + forks,
+            // Keyframes keep every way short enough, so dearer estimates do no harm. With no
+            // checkpoint behind it, a run has copied nothing that could be timed.
+            Reason::Paused if given_up.is_some_and(|it| it.0 == previous) => worst() + forks,
+            Reason::Paused if has_keyframe => {
+                cost().max(footprint.kernel_seconds().min(worst())) + forks
+            }
             Reason::Paused => cost() + forks,
             // Where a run stops is where others are likeliest to start, whatever that costs.
             _ => 0.0,
