@@ -15,9 +15,10 @@ fn replayed_requests(sandbox: &Sandbox, trace: &str, printed: &str) -> Vec<(u64,
     requests(&replayed.text())
 }
 
+/// Whether the first request is gone. The ways to recent forks can keep it for longer than the origin.
 fn has_dropped(sandbox: &Sandbox) -> bool {
-    Trace::open(&sandbox.path("trace"))
-        .is_ok_and(|it| it.begins_late() && !it.has_origin(SpaceId(0)))
+    let start = Trace::open(&sandbox.path("trace")).and_then(|it| it.history_start(SpaceId(0)));
+    start.is_ok_and(|keyframe| keyframe.is_some_and(|it| it.printed > 0))
 }
 
 fn start(sandbox: &Sandbox, options: &str) -> Job {
