@@ -3,6 +3,7 @@
 mod agreement;
 mod damage;
 mod flight;
+mod large;
 mod parts;
 
 use crate::harness::{Build, Outcome, Run, Sandbox, marked_line};

@@ -1,14 +1,13 @@
 //! `replay index`, `replay trim`, `--from` and `--to`.
 
 use super::{debug, info, line, record, replay, requests, server, snapshots};
-use crate::harness::{Build, Ending, Sandbox, marked_line};
-use retake_debugger::analysis::budget::checkpoint_budget;
+use crate::harness::{Ending, Sandbox};
 use retake_debugger::timeline::{Settings, Timeline};
 use retake_trace_format::{SpaceId, Trace};
 use std::fs;
 
 /// The moment at which the server prints the line of a request.
-fn moment_of(sandbox: &Sandbox, request: u64) -> String {
+pub fn moment_of(sandbox: &Sandbox, request: u64) -> String {
     let commands = [&format!("goto-output \"request {request} at\""), "when"];
     let text = debug(sandbox, "trace", &commands).exits(0).text();
     let is_moment = |word: &&str| word.parse::<retake_debugger::timeline::Moment>().is_ok();
@@ -116,29 +115,6 @@ fn a_trace_can_be_cut_at_the_first_moment_of_a_thread() {
     let birth = timeline.place().moment;
     assert_eq!(numbers(&sandbox, &format!("run --to {birth} trace")), Vec::from_iter(1..10));
     assert_eq!(numbers(&sandbox, &format!("run --from {birth} trace"))[..2], [10, 11]);
-}
-
-#[test]
-fn a_process_that_rewrites_its_snapshot_can_be_followed_back_into_it() {
-    const REWRITER: &str = "history/rewriter.c";
-    let sandbox = Sandbox::new();
-    record(&sandbox, &sandbox.build(REWRITER, Build::Unoptimised))
-        .ends(Ending::Signal(libc::SIGFPE));
-    replay(&sandbox, &format!("trim --from {} -o late trace", moment_of(&sandbox, 1))).exits(0);
-    let pair = "print pages[4][0] * 1000000 + pages[29999][0]";
-    let commands = [pair, "last-write divisor", pair, "reverse-continue", pair, "continue", pair];
-    debug(&sandbox, "--at failure late", &commands).exits(0).shows(&[
-        &marked_line(REWRITER, "CRASHES"),
-        "$1 = 10060000",
-        &marked_line(REWRITER, "CORRUPTS"),
-        "$2 = 10030000",
-        "start of the history",
-        "$3 = 5030000",
-        "$4 = 10060000",
-    ]);
-    // Its memory was mapped before the history starts.
-    let trace = Trace::open(&sandbox.path("late")).unwrap();
-    assert!(checkpoint_budget(&trace, trace.processes()) >= 2 * 30_000 * 4096);
 }
 
 #[test]
