@@ -6,7 +6,6 @@ use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, ReadCache};
 use retake_trace_format::index::File;
-use retake_trace_format::record::{Effect, Record};
 use retake_trace_format::{FileId, PAGE, Range, Trace};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
@@ -87,15 +86,12 @@ impl Debugger<'_> {
     pub fn images_of_all_time(&mut self) -> Result<Vec<Image>, Error> {
         let (trace, mut images) = (self.trace, self.images()?);
         for space in trace.lineage(self.timeline.space()) {
-            let interruption = trace.find_recent_record(space, |_, record| {
-                if let Record::Effect(Effect::Map { range, mapping }) = record {
-                    let file = mapping.file.map(|it| (it.id, range.start.wrapping_sub(it.offset)));
-                    let protection = mapping.protection;
-                    images.extend(self.image_in(MappedRange { range, protection, file }));
-                }
-                self.check_interrupt().err()
-            })?;
-            interruption.map_or(Ok(()), Err)?;
+            for (range, mapping) in trace.code_mappings(space, &self.settings.interrupt)? {
+                let file = mapping.file.map(|it| (it.id, range.start.wrapping_sub(it.offset)));
+                let protection = mapping.protection;
+                images.extend(self.image_in(MappedRange { range, protection, file }));
+            }
+            self.check_interrupt()?;
         }
         let mut seen = HashSet::new();
         images.retain(|image| seen.insert((image.file.hash, image.bias)));

@@ -11,6 +11,7 @@ mod history;
 mod keyframe_writer;
 mod keyframes;
 mod layout;
+mod mappings;
 mod order_size;
 mod parts;
 mod peek;

@@ -171,6 +171,11 @@ impl<'a> Schedule<'a> {
         self.recalled.extend(maps.rev().map(|frame| (start.state.current, frame)));
     }
 
+    /// All that it reads, and their files.
+    pub(super) fn chunks(&self) -> (&[Chunk], &[PathBuf]) {
+        (&self.logs.chunks, &self.logs.paths)
+    }
+
     /// Where the log of `task` goes on, if it has one.
     pub fn cursor(&self, task: TaskId) -> Option<keyframe::Cursor> {
         let cursor = &self.cursors[self.slot(task)?];
