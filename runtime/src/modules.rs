@@ -52,7 +52,10 @@ impl Engine {
         let known = self.modules.range(..=pc).next_back().map(|(_, module)| module.range);
         let range = known.filter(|range| range.contains(pc)).or_else(|| self.open_module(pc))?;
         let has_detours = flavour.is_checked() && self.detours.any_in(range);
-        self.modules.get_mut(&range.start).filter(|_| self.probes.spare(range) && !has_detours)
+        // A debugger uses only hot bundles, and those leave out what is probed.
+        let must_be_spared = if self.probes.exact_flags { Range::default() } else { range };
+        let is_spared = self.probes.spare(must_be_spared);
+        self.modules.get_mut(&range.start).filter(|_| is_spared && !has_detours)
     }
 
     fn open_module(&mut self, pc: u64) -> Option<Range> {
@@ -125,11 +128,14 @@ impl Engine {
         let exact_flags = self.probes.exact_flags;
         let Some((module, table)) = self.module(pc, flavour).zip(flavour.table()) else { return };
         module.has_tried_profile[table] = true;
-        let range = module.range;
-        let read =
-            |offset, room: &mut [u8]| memory::read_prefix(range.start + u64::from(offset), room);
+        let (range, heads) = (module.range, module.profile.clone());
+        let read = |offset, room: &mut [u8]| {
+            let wanted = Range::new(range.start + u64::from(offset), room.len() as u64);
+            let length = self.probes.before_first(wanted).length;
+            memory::read_prefix(wanted.start, &mut room[..length as usize])
+        };
         let recipe = Recipe { exact_flags, ..Recipe::new(range, flavour, features, host) };
-        let bytes = recipe.build(module.profile.clone(), read);
+        let bytes = recipe.build(heads, read);
         if let Some(bundle) = bytes.as_deref().and_then(Bundle::parse) {
             self.cache.install(&bundle, range, true, Index::into_owned);
         }

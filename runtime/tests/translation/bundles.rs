@@ -7,7 +7,7 @@ use crate::programs;
 use fastrand::Rng;
 use iced_x86::code_asm::{qword_ptr, rbx, rsp};
 use retake_runtime::bundle::{Head, Recipe};
-use retake_runtime::probes::Probes;
+use retake_runtime::probes::{CodeProbe, Probes};
 use retake_runtime::{Flavour, Library, Policy, Shelf, Stop, memory};
 use retake_trace_format::Gpr::{Rbx, Rcx};
 use retake_trace_format::Range;
@@ -217,4 +217,42 @@ fn for_a_debugger_even_dead_flags_stay_exact() {
         };
         assert_eq!(flags_at_polls(true), flags_at_polls(false));
     });
+}
+
+#[test]
+fn a_hot_bundle_passes_no_breakpoint() {
+    let mut bundled = 0;
+    for_stepped_programs(programs::random, 800_000..800_060, |lab, program, oracle, rng| {
+        let (seed, code) = (rng.u64(..), lab.arena.code.start);
+        let mut hits = |is_bundled: bool| {
+            let rng = &mut Rng::with_seed(seed);
+            lab.heads = is_bundled.then(Vec::new);
+            lab.start(program, false);
+            let mut seen = Vec::new();
+            for _ in 0..3 {
+                let pcs = [(); 2].map(|()| rng.choice(&oracle.steps).unwrap().registers.pc);
+                let probes = pcs.map(|pc| CodeProbe { range: Range::new(pc, 1), filter: None });
+                let probes = Probes { exact_flags: true, code: probes.into(), ..Probes::default() };
+                lab.engine.set_probes(probes);
+                lab.engine.sample(if is_bundled { 20 } else { 0 });
+                for _ in 0..2 {
+                    lab.restart(program);
+                    // SAFETY: `restart` installed the machine, and test programs write only to the arena.
+                    while unsafe {
+                        lab.engine.run_probed(lab.machine, Flavour::Plain, |machine| {
+                            seen.push((machine.position(), machine.registers().flags));
+                            true
+                        })
+                    } == Stop::Poll
+                    {
+                        lab.machine.set_budget(1000, 1000);
+                    }
+                }
+                bundled += usize::from(lab.engine.runs_from_bundle(code, Flavour::Plain));
+            }
+            seen
+        };
+        assert_eq!(hits(true), hits(false));
+    });
+    assert!(bundled > 60, "only {bundled} rounds had a bundle");
 }

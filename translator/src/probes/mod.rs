@@ -61,6 +61,13 @@ impl Probes {
             && !self.code.iter().any(|probe| probe.range.overlaps(range))
     }
 
+    /// The part of `range` that comes before any code probe.
+    pub fn before_first(&self, range: Range) -> Range {
+        let within = self.code.iter().filter(|probe| probe.range.overlaps(range));
+        let end = within.map(|probe| probe.range.start).min().unwrap_or(range.end());
+        Range::between(range.start, end)
+    }
+
     pub(crate) fn triggers(
         &self,
         factory: &mut InstructionInfoFactory,
