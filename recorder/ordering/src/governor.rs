@@ -11,7 +11,8 @@ const PERIOD: u64 = 4 * MILLISECOND;
 const LONGEST_TRIAL: u64 = 4;
 /// The wait before the next trial starts here, and grows each time that a trial changes nothing.
 const FIRST_WAIT: u64 = 40 * MILLISECOND;
-/// It is longer by this much while parallel mode stays ahead of what serial mode last did.
+/// It is longer by this much while parallel mode stays ahead of what serial mode last did, unless
+/// its threads only take turns. Its lead is then likelier to come from a serial mode that was not warm.
 const RESPITE: u64 = 1000 * MILLISECOND;
 const LONGEST_WAIT: u64 = 2000 * MILLISECOND;
 
@@ -82,7 +83,7 @@ impl Governor {
             Phase::Settled => {
                 let is_first = self.rate == 0 || !(self.is_parallel || is_crowded);
                 self.rate = if is_first { rate } else { self.rate - self.rate / 4 + rate / 4 };
-                let is_ahead = self.is_parallel && self.rate > self.beaten;
+                let is_ahead = self.is_parallel && !is_crowded && self.rate > self.beaten;
                 let due = self.next_trial + if is_ahead { RESPITE } else { 0 };
                 if now >= due && (self.is_parallel || is_crowded) {
                     (self.is_parallel, self.phase) = (!self.is_parallel, Phase::WarmingUp);
@@ -173,6 +174,18 @@ mod tests {
         simulate(governor, 3, [100_000, 150_000], true);
         assert_eq!(simulate(governor, 80, [100_000, 150_000], true), 100);
         assert!(simulate(governor, 12, [100_000, 50_000], true) <= 34);
+    }
+
+    #[test]
+    fn threads_that_take_turns_in_parallel_mode_get_no_respite() {
+        let governor = &mut Governor::default();
+        simulate(governor, 3, [100_000, 150_000], true);
+        let periods = (1..80).find(|_| {
+            governor.note_contest(PERIOD);
+            governor.review(governor.next_review(), governor.since.1 + 150_000);
+            !governor.is_parallel()
+        });
+        assert_eq!(periods, Some(FIRST_WAIT / PERIOD));
     }
 
     #[test]

@@ -265,7 +265,9 @@ impl Task {
         let is_calm = now > core::mem::replace(&mut self.last_contest, now) + CALM;
         self.recent_contests = if is_calm { 0 } else { self.recent_contests.saturating_add(1) };
         if self.recent_contests >= SKIRMISH {
-            self.tenure_end = now + self.random.u64(TENURE);
+            let (start, end) = (self.tenure_end.max(now), now + self.random.u64(TENURE));
+            self.tenure_end = end;
+            self.space().governor.note_contest(end.saturating_sub(start));
         }
         self.scattered_takings += 1;
         // The governor would have gone serial, so a user who has overruled it is told.
