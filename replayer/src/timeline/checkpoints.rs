@@ -204,23 +204,24 @@ impl<'a> Checkpoints<'a> {
         let cost =
             || footprint.resident() as f64 * FORK_COST + footprint.fresh() as f64 * COPY_COST;
         let worst = || footprint.fresh() as f64 * COLD_COPY_COST;
-        let has_keyframe = self.starts.latest(|it| Place::of(it) <= here).is_some();
+        let has_keyframe = || self.starts.latest(|it| Place::of(it) <= here).is_some();
+        let is_outgrown = given_up.is_some_and(|(place, _)| place == previous);
         // Ending a replica takes about as long as forking it.
         let forks = 2.0 * self.fork_seconds;
         let far_cost = || match running.stopped.reason {
             // Keyframes keep every way short enough, so dearer estimates do no harm. With no
             // checkpoint behind it, a run has copied nothing that could be timed.
-            Reason::Paused if given_up.is_some_and(|it| it.0 == previous) => worst() + forks,
-            Reason::Paused if has_keyframe => {
+            Reason::Paused if is_outgrown => worst() + forks,
+            Reason::Paused if has_keyframe() => {
                 cost().max(footprint.kernel_seconds().min(worst())) + forks
             }
             Reason::Paused => cost() + forks,
             // Where a run stops is where others are likeliest to start, whatever that costs.
             _ => 0.0,
         };
-        let logs = ((previous.work, log_at_previous), (here.work, running.log_bytes_left()));
+        let logs = [(previous.work, log_at_previous), (here.work, running.log_bytes_left())];
         let is_due = self.spacing.is_due(previous.work, here.work, aim, far_cost)
-            || (aim.is_none() && self.spacing.is_due_before_end(logs.0, logs.1, forks))
+            || (aim.is_none() && self.spacing.is_due_before_end(logs, is_outgrown, forks))
             || (trails && self.spacing.is_due_behind(previous.work, here.work, cost));
         if !is_due || running.footprint.overhead() > self.budget {
             return Ok(());

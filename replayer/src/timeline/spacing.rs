@@ -12,6 +12,8 @@ const LONGEST_GAP: f64 = 0.55;
 const TRAILING_GAP: f64 = 0.03;
 /// Towards the end of the log, each checkpoint is this many times nearer to it than the one before.
 const CLOSING_RATIO: u64 = 16;
+/// The same after one that was outgrown, since the rest of the run copies what it rewrites.
+const LATE_CLOSING_RATIO: u64 = 64;
 /// Those that a run leaves in passing take at most this share of its time.
 const SHARE: f64 = 0.15;
 /// For what lies before a keyframe, and so may never be passed in order: the seconds for a unit of work.
@@ -99,9 +101,15 @@ impl Spacing {
 
     /// Whether a run needs one because its log is nearly used up, as what failed is looked at from
     /// the end. Each place comes with the bytes of log that are left there.
-    pub fn is_due_before_end(&self, previous: (u64, u64), here: (u64, u64), cost: f64) -> bool {
+    pub fn is_due_before_end(
+        &self,
+        [previous, here]: [(u64, u64); 2],
+        is_outgrown: bool,
+        cost: f64,
+    ) -> bool {
+        let ratio = if is_outgrown { LATE_CLOSING_RATIO } else { CLOSING_RATIO };
         let gap = self.seconds(here.0) - self.seconds(previous.0);
-        here.1 < previous.1 / CLOSING_RATIO && gap >= TRAILING_GAP && gap * SHARE >= cost
+        here.1 < previous.1 / ratio && gap >= TRAILING_GAP && gap * SHARE >= cost
     }
 
     /// The first checkpoint stays.
@@ -215,10 +223,13 @@ mod tests {
     #[test]
     fn the_end_of_the_log_gets_a_checkpoint_if_the_way_there_was_long() {
         let spacing = Model::after_one_pass().spacing;
-        let is_due = |gap: u64, left| spacing.is_due_before_end((0, 1000), (gap, left), 0.1);
+        let is_due =
+            |gap: u64, left| spacing.is_due_before_end([(0, 1000), (gap, left)], false, 0.1);
         assert!(is_due(5 * SECOND, 50));
         assert!(!is_due(5 * SECOND, 500));
         assert!(!is_due(SECOND / 2, 50));
+        let is_due = |left| spacing.is_due_before_end([(0, 1000), (5 * SECOND, left)], true, 0.1);
+        assert_eq!([is_due(50), is_due(10)], [false, true]);
     }
 
     #[test]
