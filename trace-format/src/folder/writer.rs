@@ -16,7 +16,7 @@ use crate::{FileId, KeyframeId, SpaceId, Stamp, TaskId, VERSION};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -110,8 +110,14 @@ impl TraceWriter {
 
     /// Whether a recorder still has the trace in `folder`.
     pub fn is_writing(folder: &Path) -> bool {
-        layout::open(&folder.join(layout::INDEX))
-            .is_ok_and(|index| matches!(index.try_lock_shared(), Err(fs::TryLockError::WouldBlock)))
+        let path = folder.join(layout::INDEX);
+        let Ok(index) = layout::open(&path) else { return false };
+        // The lock moves to each new index, and only a recorder replaces one.
+        let was_replaced = || match (index.metadata(), fs::metadata(&path)) {
+            (Ok(opened), Ok(current)) => opened.ino() != current.ino(),
+            _ => false,
+        };
+        matches!(index.try_lock_shared(), Err(fs::TryLockError::WouldBlock)) || was_replaced()
     }
 
     /// Appends to the index, unbuffered.

@@ -2,6 +2,8 @@
 
 mod crafted;
 mod damage;
+mod forgetting;
+mod mappings;
 mod order;
 mod snapshots;
 

@@ -11,10 +11,36 @@ use crate::folder::section::{self, kind};
 use crate::folder::trace::Index;
 use crate::index::Entry;
 use std::collections::{BTreeSet, HashSet};
+use std::ffi::CString;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::Ordering;
+
+/// Puts `draft` in the place of `path`. A plain rename over a file makes ext4 start writing it out,
+/// which can wait behind a whole keyframe.
+fn replace_file(draft: &Path, path: &Path) -> io::Result<()> {
+    let name = |it: &Path| CString::new(it.as_os_str().as_bytes());
+    let (from, to, here) = (name(draft)?, name(path)?, libc::AT_FDCWD);
+    // SAFETY: both names end in a zero, and outlive the call.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_renameat2,
+            here,
+            from.as_ptr(),
+            here,
+            to.as_ptr(),
+            libc::RENAME_EXCHANGE,
+        )
+    };
+    if result != 0 {
+        return fs::rename(draft, path);
+    }
+    // Readers ignore what is left under that name.
+    let _ = fs::remove_file(draft);
+    Ok(())
+}
 
 impl TraceWriter {
     /// Nothing is dropped from the trace in `folder` until the result is closed.
@@ -30,8 +56,9 @@ impl TraceWriter {
         if matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
             return Ok(false);
         }
-        let unwanted = self.replace_index(dropping)?;
-        // This can take long, and the logs must not wait for it.
+        let (old_index, unwanted) = self.replace_index(dropping)?;
+        // Freeing a file can take long, and the logs must not wait for it.
+        drop(old_index);
         for (name, length) in unwanted {
             fs::remove_file(self.folder.join(name))?;
             self.give_room(length);
@@ -44,8 +71,8 @@ impl TraceWriter {
         let _ = self.room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, more);
     }
 
-    /// Returns the logs, keyframes and packs that are no longer needed, with their lengths.
-    fn replace_index(&self, dropping: &mut Dropping) -> io::Result<Vec<(String, u64)>> {
+    /// Returns the old one, and the logs, keyframes and packs that are no longer needed, with their lengths.
+    fn replace_index(&self, dropping: &mut Dropping) -> io::Result<(File, Vec<(String, u64)>)> {
         let state = &mut *self.lock()?;
         let path = self.folder.join(layout::INDEX);
         let Index { header, entries, .. } = Index::read(&path).map_err(io::Error::other)?;
@@ -65,10 +92,11 @@ impl TraceWriter {
         let draft = self.folder.join(layout::PENDING_INDEX);
         let mut index = create_file(&draft)?;
         let _ = index.try_lock();
-        let written = index.write_all(&bytes).and_then(|()| fs::rename(&draft, path));
+        let written = index.write_all(&bytes).and_then(|()| replace_file(&draft, &path));
         written.inspect_err(|_| _ = fs::remove_file(&draft))?;
         self.give_room(state.index_length.saturating_sub(bytes.len() as u64));
-        (state.index, state.index_length, state.ancestors) = (index, bytes.len() as u64, ancestors);
+        let old_index = std::mem::replace(&mut state.index, index);
+        (state.index_length, state.ancestors) = (bytes.len() as u64, ancestors);
         state.chunk_counts.retain(|task, _| !dropping.tasks.contains(task));
         state.grown.retain(|segment| !dropping.segments.contains(segment));
 
@@ -88,6 +116,6 @@ impl TraceWriter {
             .collect();
         let logs = dropping.segments.iter().filter_map(|it| state.log_lengths.remove_entry(it));
         unwanted.extend(logs.map(|(segment, length)| (layout::log_name(segment), length)));
-        Ok(unwanted)
+        Ok((old_index, unwanted))
     }
 }
