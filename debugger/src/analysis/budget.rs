@@ -64,14 +64,15 @@ fn most_writable(trace: &Trace, space: SpaceId) -> u64 {
     let (mut writable, mut most) = (Writable::default(), 0);
     for space in trace.lineage(space).collect::<Vec<_>>().into_iter().rev() {
         // The replay reports any damage.
-        if let Ok(Some(keyframe)) = trace.last_keyframe(space) {
+        let start = trace.last_keyframe(space).unwrap_or_default();
+        if let Some(keyframe) = &start {
             writable = Writable::default();
             for (range, mapping) in &keyframe.state.regions {
                 writable.set(*range, mapping.protection.writable());
             }
             most = writable.bytes.max(most);
         }
-        let _ = trace.find_recent_record(space, |_, record| {
+        let _ = trace.find_record_after(space, start.as_ref(), |_, record| {
             if let Record::Effect(effect) = record {
                 writable.apply(&effect);
                 most = writable.bytes.max(most);

@@ -98,14 +98,15 @@ impl Trace {
         find(self.schedule(space)?, look)
     }
 
-    /// The same from the last keyframe on, if there is one.
-    pub fn find_recent_record<T>(
+    /// The same from `start` on.
+    pub fn find_record_after<T>(
         &self,
         space: SpaceId,
+        start: Option<&Keyframe>,
         look: impl FnMut(TaskId, Record) -> Option<T>,
     ) -> Result<Option<T>, TraceError> {
-        match self.last_keyframe(space)? {
-            Some(keyframe) => find(self.reading_from(space, Some(&keyframe))?, look),
+        match start {
+            Some(_) => find(self.reading_from(space, start)?, look),
             None => self.find_record(space, look),
         }
     }
