@@ -41,6 +41,7 @@ OPTIONS = ["--enable-debug-command", "yes", "--crash-log-enabled", "no"]
 class Batch:
     requests_per_second: float
     worst_ms: float
+    has_snapshot: bool
     disk: int
     recorder: int
     server: int
@@ -50,9 +51,9 @@ def ask(port: int, *words: str | int) -> str:
     return output_of([tool("redis-cli"), "-h", HOST, "-p", str(port), *map(str, words)])
 
 
-def resident(pid: int) -> int:
+def resident(pid: int, field: str = "RssAnon") -> int:
     status = Path(f"/proc/{pid}/status").read_text()
-    return 1024 * int(status.partition("RssAnon:")[2].split()[0])
+    return 1024 * int(status.partition(f"{field}:")[2].split()[0])
 
 
 def size_of(folder: Path) -> int:
@@ -71,13 +72,19 @@ class Load:
             ask(port, "eval", FILL, 0, self.keys, KEYS_AT_ONCE)
             self.keys += KEYS_AT_ONCE
 
+    def latest_segment(self) -> int:
+        return max((int(path.name.split(".")[1]) for path in self.trace.glob("logs/*")), default=0)
+
     def batch(self, requests: int = REQUESTS) -> Batch:
+        segment = self.latest_segment()
         client: Command = [tool("timeout"), str(PATIENCE), tool("redis-benchmark"), "--csv", "-t", "set,get", "-d", "100"]
         text = output_of([*client, "-h", HOST, "-p", str(self.port), "-r", str(self.keys), "-n", str(requests)])
         rows = list(csv.DictReader(text.splitlines()))
+        # The recorder peaks briefly at the end of each snapshot, which a sample would mostly miss.
+        recorder = resident(self.recorder, "VmHWM")
         return Batch(statistics.harmonic_mean([float(row["rps"]) for row in rows]),
-                     max(float(row["max_latency_ms"]) for row in rows),
-                     size_of(self.trace), resident(self.recorder), resident(self.server))
+                     max(float(row["max_latency_ms"]) for row in rows), self.latest_segment() != segment,
+                     size_of(self.trace), recorder, resident(self.server))
 
     def run(self, seconds: float) -> list[Batch]:
         end, batches = time.monotonic() + seconds, []
@@ -95,11 +102,8 @@ class Load:
             os.kill(self.recorder, signal.SIGCONT)
 
     def run_to_next_segment(self) -> float:
-        def latest() -> int:
-            return max(int(path.name.split(".")[1]) for path in (self.trace / "logs").iterdir())
-
-        before = latest()
-        while latest() == before:
+        before = self.latest_segment()
+        while self.latest_segment() == before:
             self.batch(REQUESTS // 10)
         return time.monotonic()
 
@@ -154,8 +158,11 @@ def replay_rows(bench: Bench, trace: Path) -> None:
 
 def load_rows(plain: list[Batch], flight: list[Batch]) -> None:
     worst, usual = (max(it.worst_ms for it in batches) for batches in (flight, plain))
-    print_row("slowest request, which bounds the pause", f"{worst:.0f} ms; {usual:.0f} ms when recorded plainly",
-              "under 100 ms", verdict(worst < 100))
+    pauses = [it.worst_ms for it in flight if it.has_snapshot]
+    print_row("slowest request around a snapshot, which bounds its pause",
+              f"median {statistics.median(pauses):.0f} ms, worst {max(pauses):.0f} ms of {len(pauses)}",
+              "under 100 ms", verdict(max(pauses) < 100))
+    print_row("slowest request of all", f"{worst:.0f} ms; {usual:.0f} ms when recorded plainly", "", "")
     rate, base = (statistics.harmonic_mean([it.requests_per_second for it in all]) for all in (flight, plain))
     print_row("throughput, against plain recording", f"{rate / base:.0%} of {base:,.0f} requests a second",
               "at least 90%", verdict(rate >= 0.9 * base))
