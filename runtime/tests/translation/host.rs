@@ -37,7 +37,9 @@ static ALLOCATOR: PlainAllocator = PlainAllocator;
 unsafe impl GlobalAlloc for PlainAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the contract is the same.
-        unsafe { System.alloc(layout) }
+        let room = unsafe { System.alloc(layout) };
+        // The optimiser would otherwise merge this with a later `memset`, into a call of `calloc`.
+        std::hint::black_box(room)
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
