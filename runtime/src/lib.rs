@@ -20,6 +20,7 @@ pub mod memory;
 mod memory_digest;
 mod modules;
 mod observed;
+mod pace;
 pub mod regions;
 mod resumptions;
 mod runner;

@@ -1,5 +1,6 @@
 //! One guest thread's registers and clock, and the way into and out of generated code.
 
+use crate::pace::Pace;
 use crate::sys;
 use core::arch::asm;
 use core::arch::x86_64::{_mm_add_epi64, _mm_loadu_si128, _mm_setzero_si128};
@@ -34,6 +35,7 @@ pub struct Machine {
     /// What the counters held together when they were last set.
     granted: u64,
     ticks_run: u64,
+    pace: Pace,
     /// The host address of the latest fault in generated code.
     pub(crate) faulted_at: u64,
     pub(crate) is_repeating: bool,
@@ -52,6 +54,7 @@ impl Default for Machine {
             horizon: COUNTERS as u64,
             granted: COUNTERS as u64,
             ticks_run: 0,
+            pace: Pace::default(),
             faulted_at: 0,
             is_repeating: false,
         }
@@ -139,12 +142,19 @@ impl Machine {
     }
 
     /// Polls once any one counter has seen `branches` ticks, or `rep` instructions `iterations`.
-    /// This, or [`Machine::poll_within`], must follow each poll.
+    /// This, or one of the next two, must follow each poll.
     pub fn set_budget(&mut self, branches: u64, iterations: u64) {
+        self.grant(|counters, _| {
+            counters[..BRANCH_COUNTERS].fill(branches.max(1));
+            counters[REP_COUNTER] = iterations.max(1);
+        });
+    }
+
+    #[inline]
+    fn grant(&mut self, set: impl FnOnce(&mut [u64; COUNTERS], &mut Pace)) {
         let now = self.position().tick;
         self.ticks_run = self.ticks_run.saturating_add(self.granted.saturating_sub(self.budget()));
-        self.context.counters[..BRANCH_COUNTERS].fill(branches.max(1));
-        self.context.counters[REP_COUNTER] = iterations.max(1);
+        set(&mut self.context.counters, &mut self.pace);
         self.granted = self.budget();
         self.set_clock(now);
     }
@@ -153,6 +163,11 @@ impl Machine {
     pub fn poll_within(&mut self, ticks: u64) {
         let share = (ticks - 1) / COUNTERS as u64 + 1;
         self.set_budget(share, share);
+    }
+
+    /// The same in fewer polls, whose places then depend on what ran before.
+    pub fn close_in(&mut self, ticks: u64) {
+        self.grant(|counters, pace| pace.share_out(counters, ticks));
     }
 
     /// Where the stepping flavour leaves.

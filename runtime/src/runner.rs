@@ -123,6 +123,7 @@ impl Runner {
         // SAFETY: the caller of `run` keeps the cache from being emptied.
         let (span, offset) = unsafe { self.cache.span_at(machine.faulted_at) };
         let context = &mut machine.context;
+        context.counters[0] += u64::from(span.prepaid);
         let registers = &mut context.registers;
         registers.pc = span.pc;
         match span.repair {

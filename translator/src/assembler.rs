@@ -21,6 +21,7 @@ impl Condition {
     pub const BELOW: Self = Self(2);
     pub const EQUAL: Self = Self(4);
     pub const NOT_EQUAL: Self = Self(5);
+    pub const BELOW_OR_EQUAL: Self = Self(6);
     pub const LESS: Self = Self(12);
 
     pub fn negated(self) -> Self {
@@ -128,6 +129,24 @@ impl Buffer<'_> {
 
     pub(crate) fn increment(&mut self, slot: Slot) {
         self.on_slot(0xff, 0, slot);
+    }
+
+    /// For this and the next two, `amount` is below 128.
+    pub(crate) fn add(&mut self, slot: Slot, amount: u8) {
+        self.on_slot(0x83, 0, slot);
+        self.put(&[amount]);
+    }
+
+    pub(crate) fn subtract(&mut self, slot: Slot, amount: u8) {
+        self.on_slot(0x83, 5, slot);
+        self.put(&[amount]);
+    }
+
+    /// In r11, and so without the flags.
+    pub(crate) fn add_to_slot_quietly(&mut self, slot: Slot, amount: u8) {
+        self.load(Gpr::R11, slot);
+        self.put(&[0x4d, 0x8d, 0x5b, amount]); // lea r11, [r11 + amount]
+        self.store(slot, Gpr::R11);
     }
 
     pub(crate) fn compare_with_zero(&mut self, slot: Slot) {

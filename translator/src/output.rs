@@ -75,6 +75,8 @@ pub struct Span {
     pub pc: u64,
     pub host: u32,
     pub repair: Repair,
+    /// How many ticks have been counted here that have not happened.
+    pub prepaid: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

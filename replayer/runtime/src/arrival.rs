@@ -5,7 +5,7 @@ use crate::protocol::Cause;
 use crate::replay::Replay;
 use retake_runtime::emulate::{self, Fault};
 use retake_runtime::special::Special;
-use retake_runtime::{Flavour, Resumptions, Stop, sys};
+use retake_runtime::{Flavour, Machine, Resumptions, Stop, sys};
 use retake_trace_format::record::Call;
 use retake_trace_format::{Gpr, Position};
 
@@ -53,7 +53,7 @@ impl Replay {
         while now < target {
             let flavour = self.aim(now, target, approach);
             self.load_fs_base();
-            let stop = self.run_guest(flavour, resumptions);
+            let stop = self.run_guest(flavour, target, approach, resumptions);
             now = self.machine.position();
             if now != target || stop == Stop::After {
                 self.go_on_after(stop, target)?;
@@ -71,15 +71,30 @@ impl Replay {
     }
 
     #[inline(always)]
-    fn run_guest(&mut self, flavour: Flavour, resumptions: &mut Resumptions) -> Stop {
+    fn run_guest(
+        &mut self,
+        flavour: Flavour,
+        target: Position,
+        approach: Approach,
+        resumptions: &mut Resumptions,
+    ) -> Stop {
         let mut next = match flavour {
             Flavour::Plain => resumptions.enter(&mut self.engine, self.machine),
             _ => self.engine.enter(self.machine, flavour),
         };
         loop {
+            let engine = &self.engine;
+            let goes_on = |machine: &mut Machine| {
+                match (target.tick.checked_sub(machine.position().tick), approach) {
+                    (None | Some(0), _) => return false,
+                    (Some(ticks), Approach::Exact) => machine.close_in(ticks),
+                    (_, Approach::UntilItLeaves) => machine.set_budget(LEASH, REP_LEASH),
+                }
+                machine.ticks_run() < engine.ticks_until_sample()
+            };
             let departure = match next {
                 // SAFETY: the machine and the fault handler are installed, and no other thread runs.
-                Ok(runner) => unsafe { runner.run(self.machine, |_| false) },
+                Ok(runner) => unsafe { runner.run(self.machine, goes_on) },
                 Err(stop) => return stop,
             };
             if departure.is_syscall() {
@@ -109,7 +124,7 @@ impl Replay {
         }
         self.is_braking = true;
         if now.tick < target.tick {
-            self.machine.poll_within(target.tick - now.tick);
+            self.machine.close_in(target.tick - now.tick);
             return Flavour::Plain;
         }
         self.machine.poll_within(1);

@@ -5,6 +5,7 @@ use crate::lab::{ANYTHING, Lab, PLACES, Place, for_stepped_programs};
 use crate::native::Step;
 use crate::programs;
 use fastrand::Rng;
+use iced_x86::FlowControl;
 use iced_x86::code_asm::{qword_ptr, rbx, rsp};
 use retake_runtime::bundle::{Head, Recipe};
 use retake_runtime::probes::{CodeProbe, Probes};
@@ -67,8 +68,31 @@ fn targets(code: Range, steps: &[Step], mut is_kept: impl FnMut() -> bool) -> Ve
         .collect()
 }
 
+/// The weight that [`profile`] gives to each run of a block.
+pub const SAMPLES_PER_RUN: u32 = 10;
+
+/// What sampling every block of a run would find.
+pub fn profile(code: Range, steps: &[Step]) -> Vec<Head> {
+    let head = |step: &Step, is_indirect| Head {
+        offset: step.registers.pc.wrapping_sub(code.start) as u32,
+        is_indirect,
+        weight: SAMPLES_PER_RUN,
+    };
+    let after_branches = steps.windows(2).filter_map(|pair| {
+        let instruction = pair[0].instruction();
+        let is_indirect = instruction.near_branch_target() == 0;
+        (instruction.flow_control() != FlowControl::Next).then(|| head(&pair[1], is_indirect))
+    });
+    let mut heads = after_branches.chain(steps.first().map(|it| head(it, false))).collect();
+    Head::merge(&mut heads);
+    heads
+}
+
 /// All or some of the targets, other instructions, and places that are none.
 pub fn random_heads(code: Range, steps: &[Step], rng: &mut Rng) -> Vec<Head> {
+    if rng.u8(..6) == 0 {
+        return profile(code, steps);
+    }
     let share = rng.choice([2, 3, 4, 4]).unwrap();
     let mut heads = targets(code, steps, || rng.u8(..4) < share);
     for _ in 0..steps.len().min(rng.choice([0, 3, 30]).unwrap()) {

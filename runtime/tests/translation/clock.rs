@@ -3,7 +3,7 @@
 use crate::lab::{FLAVOURS, Lab, for_stepped_programs};
 use crate::native::Step;
 use crate::programs;
-use retake_runtime::{Flavour, Stop};
+use retake_runtime::{Flavour, Machine, Stop};
 use retake_trace_format::Range;
 
 #[test]
@@ -36,10 +36,12 @@ fn polls_are_exact_while_blocks_come_and_go() {
     });
 }
 
-fn advance_to(lab: &mut Lab, step: &Step, flavour: Flavour) {
+pub fn advance_to(lab: &mut Lab, step: &Step, flavour: Flavour) {
     lab.machine.set_stop(0);
     while lab.machine.position().tick < step.tick {
-        lab.machine.poll_within(step.tick - lab.machine.position().tick);
+        let ticks = step.tick - lab.machine.position().tick;
+        let aim = [Machine::poll_within, Machine::close_in][step.tick as usize % 2];
+        aim(lab.machine, ticks);
         assert_eq!(lab.run(flavour), Stop::Poll);
     }
     lab.machine.poll_within(1);

@@ -14,6 +14,7 @@ mod faults;
 mod host;
 mod instructions;
 mod lab;
+mod loops;
 mod memory;
 mod native;
 mod ownership;

@@ -21,7 +21,7 @@ fn must_miss(lab: &Lab, accesses: &Accesses) -> bool {
 
 /// Runs the program in checked code, and draws the permissions for its data from `choices` at each
 /// stop. Returns the number of misses that a permission caused.
-fn run_checked(
+pub fn run_checked(
     lab: &mut Lab,
     program: &Program,
     oracle: &Oracle,

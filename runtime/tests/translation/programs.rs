@@ -81,7 +81,7 @@ impl Builder {
         }
     }
 
-    fn any_of(&mut self, opcodes: &[Code]) {
+    pub fn any_of(&mut self, opcodes: &[Code]) {
         let (code, target) = (self.pick(opcodes), self.scratch_address());
         if !matches!(code.mnemonic(), Mnemonic::Div | Mnemonic::Idiv) {
             self.instruction(code, target);

@@ -1,11 +1,12 @@
 //! Makes a bundle, in two passes over its heads: one to learn, and one to emit.
 
 use super::format::{self, ENTRIES, Parts, Place};
-use super::layout::{self, Slot};
+use super::layout;
+use super::loops::{self, Step};
 use super::{COLD_START, Heads, Note, NoteKind};
 use crate::analysis::{ALL_FLAGS, begins_by_overwriting_flags};
 use crate::detours::Detours;
-use crate::emitter::{Emitter, Next};
+use crate::emitter::{EarlyExit, Emitter, Next};
 use crate::probes::Probes;
 use crate::{
     Buffer, Entry, Exit, Flavour, Host, MAX_GUEST_BYTES, MAX_HOST_BYTES, Output, Policy, Request,
@@ -125,23 +126,27 @@ impl Recipe {
         draft
             .places
             .extend(wanted.iter().map(|it| Place { offset: it.offset, ..Place::default() }));
+        let pc_of = |head: usize| self.range.start + u64::from(wanted[head].offset);
         let order = layout::order(&heads);
-        for (place, slot) in order.iter().enumerate() {
-            let next = order.get(place + 1).map(|next| Next {
-                pc: self.range.start + u64::from(wanted[next.head].offset),
-                round: next.round,
-            });
-            at(wanted[slot.head].offset, &mut |request| {
+        let steps = loops::unroll(&order, &mut heads, pc_of);
+        for (place, step) in steps.iter().enumerate() {
+            let next = steps.get(place + 1).map(|it| Next { pc: pc_of(it.head), copy: it.copy });
+            at(wanted[step.head].offset, &mut |request| {
                 let _ = translator.decode(request, Some(&heads));
-                draft.add(&mut translator, request, &heads, *slot, next);
+                draft.add(&mut translator, request, &heads, *step, next);
             });
             if draft.hot.used + draft.cold.used > MAX_CODE {
                 return None;
             }
         }
-        for Slot { head: index, .. } in order.into_iter().filter(|slot| slot.round == 0) {
-            let facts = &heads.facts[index];
-            if facts.has(Entry::Ticking) && !facts.has_in_line(Entry::Ticking) {
+        for (index, exit) in core::mem::take(&mut draft.early_exits) {
+            at(wanted[index].offset, &mut |request| {
+                draft.add_stub(&translator, request, &heads, &exit)
+            });
+        }
+        for index in order {
+            let is_missing = draft.places[index].entry(Entry::Ticking).is_none();
+            if is_missing && heads.facts[index].has(Entry::Ticking) {
                 at(wanted[index].offset, &mut |request| {
                     draft.add_ticking_entry(&translator, request, &heads, index)
                 });
@@ -180,6 +185,8 @@ struct Draft {
     /// The branches between its blocks, and for a moment those that leave.
     branches: Vec<Exit>,
     spans: Vec<Span>,
+    /// Each with the head of its block.
+    early_exits: Vec<(usize, EarlyExit)>,
     /// The latest block goes on into the next.
     falls_through: bool,
 }
@@ -194,6 +201,7 @@ impl Draft {
             places: Vec::new(),
             branches: Vec::new(),
             spans: Vec::new(),
+            early_exits: Vec::new(),
             falls_through: false,
         };
         draft.routines = draft.emit(Translator::emit_routines);
@@ -223,20 +231,21 @@ impl Draft {
         translator: &mut Translator,
         request: &Request,
         heads: &Heads,
-        Slot { head: index, round }: Slot,
+        Step { head: index, copy, credit }: Step,
         next: Option<Next>,
     ) {
         let (facts, first_branch) = (heads.facts[index], self.branches.len());
         let mut is_fallen_into = self.falls_through;
-        let (body, entries, falls_through) = self.emit(|out| {
+        let mut place = self.places[index];
+        let (early_exits, falls_through) = self.emit(|out| {
             let mut emitter = Emitter::new(request, &translator.block, Some(heads), out);
-            let mut entries = [None; ENTRIES.len()];
             let mut wanted = (0..ENTRIES.len())
-                .filter(|it| round == 0 && facts.has_in_line(ENTRIES[*it]))
+                .filter(|it| copy == 0 && facts.has_in_line(ENTRIES[*it]))
                 .peekable();
             let mut jumps_to_body = [None; ENTRIES.len()];
             while let Some(which) = wanted.next() {
-                entries[which] = Some(emitter.prologue(ENTRIES[which], !is_fallen_into));
+                place.entries[which] =
+                    Some(emitter.prologue(ENTRIES[which], !is_fallen_into) as u32);
                 let next = wanted.peek().map(|next| ENTRIES[*next]);
                 let may_pass = begins_by_overwriting_flags(&translator.block);
                 is_fallen_into =
@@ -252,19 +261,37 @@ impl Draft {
                 emitter.out.hot.aim(site as usize, body);
             }
 
-            emitter.lost = !facts.scratch;
-            emitter.next = next;
+            let exact_body = *place.body.get_or_insert(body as u32);
+            (emitter.lost, emitter.next, emitter.credit) = (!facts.scratch, next, credit);
+            if copy == 1 && facts.prepays {
+                let [_, ticking] = &mut place.entries;
+                *ticking = Some(emitter.prepay(exact_body.into()) as u32);
+            }
             let onward = emitter.body(&mut translator.info);
-            (body, entries, onward.is_some_and(|onward| emitter.finish(onward)))
+            let falls_through = onward.is_some_and(|onward| emitter.finish(onward));
+            (emitter.early_exits, falls_through)
         });
-        self.falls_through = falls_through;
-        if round == 0 {
-            let place = &mut self.places[index];
-            place.body = Some(body as u32);
-            place.entries = entries.map(|entry| Some(entry? as u32));
-        }
+        (self.places[index], self.falls_through) = (place, falls_through);
+        self.early_exits.extend(early_exits.into_iter().map(|exit| (index, exit)));
+        self.keep_inner_branches(first_branch, request, heads);
+    }
 
-        let mut at = first_branch;
+    fn add_stub(
+        &mut self,
+        translator: &Translator,
+        request: &Request,
+        heads: &Heads,
+        exit: &EarlyExit,
+    ) {
+        let (start, first_branch) = (self.hot.used as u32, self.branches.len());
+        *self.hot.word(exit.site) = (start - (exit.site as u32 + 4)).to_le_bytes();
+        self.emit(|out| Emitter::new(request, &translator.block, Some(heads), out).stub(exit));
+        self.keep_inner_branches(first_branch, request, heads);
+    }
+
+    /// Forgets the branches from the `first` on that leave the bundle.
+    fn keep_inner_branches(&mut self, first: usize, request: &Request, heads: &Heads) {
+        let mut at = first;
         while let Some(branch) = self.branches.get(at) {
             match heads.find(branch.pc) {
                 Some(_) if branch.flavour == request.flavour => at += 1,

@@ -21,7 +21,10 @@ const SPAN_SIZE: usize = 9;
 const MOVE_BITS: u32 = 30;
 const MOVING: [NoteKind; 3] = [NoteKind::Address, NoteKind::NegatedAddress, NoteKind::Permission];
 
-/// A span's last byte is one of these, or the register that is in the first spill slot.
+/// A span's last byte has its prepaid ticks above this many bits.
+const REPAIR_BITS: u32 = 5;
+const _: () = assert!(super::loops::MOST_COPIES <= 1 << (8 - REPAIR_BITS));
+/// Those bits are one of these, or the register that is in the first spill slot.
 const COPIED: u8 = 16;
 const REP: u8 = 17;
 const NOTHING_SPILLED: u8 = 18;
@@ -84,12 +87,13 @@ pub fn encode(recipe: &Recipe, parts: &Parts) -> Vec<u8> {
     for span in parts.spans {
         bytes.extend(span.host.to_le_bytes());
         bytes.extend(((span.pc - range.start) as u32).to_le_bytes());
-        bytes.push(match span.repair {
+        let repair = match span.repair {
             Repair::Copied => COPIED,
             Repair::Rep => REP,
             Repair::Spilled(first, None) => first.map_or(NOTHING_SPILLED, |it| it as u8),
             _ => unreachable!("a bundle has no guards, probes or detours"),
-        });
+        };
+        bytes.push(span.prepaid << REPAIR_BITS | repair);
     }
     for note in &parts.moves {
         let kind = MOVING.iter().position(|kind| *kind == note.kind).expect("it moves");
@@ -199,11 +203,12 @@ impl Index<'_> {
             |span: &[u8; SPAN_SIZE], index: usize| u32::from_le_bytes(span.as_chunks().0[index]);
         let spans = self.spans.as_chunks().0;
         let span = &spans[spans.partition_point(|span| word(span, 0) <= at) - 1];
-        let repair = match span[SPAN_SIZE - 1] {
+        let repair = match span[SPAN_SIZE - 1] % (1 << REPAIR_BITS) {
             COPIED => Repair::Copied,
             REP => Repair::Rep,
             register => Repair::Spilled(Gpr::ALL.get(usize::from(register)).copied(), None),
         };
-        Span { pc: start + u64::from(word(span, 1)), host: word(span, 0), repair }
+        let prepaid = span[SPAN_SIZE - 1] >> REPAIR_BITS;
+        Span { pc: start + u64::from(word(span, 1)), host: word(span, 0), repair, prepaid }
     }
 }

@@ -26,6 +26,13 @@ pub struct Facts {
     pub looping_weight: u32,
     /// The heads that can run after it, the likelier first.
     pub next: [Option<u32>; 2],
+    /// The head to which its last instruction branches with a tick, and how often it was seen to.
+    pub ticks_to: Option<u32>,
+    pub ticking_weight: u32,
+    /// It can leave only by a fault, a failed check or a plain jump, and nothing else in it ticks.
+    pub is_simple: bool,
+    /// It begins a loop whose ticks are prepaid, and its ticking entry does that.
+    pub prepays: bool,
     /// Its first instruction does not belong in a bundle.
     pub is_left_out: bool,
 }
@@ -42,7 +49,8 @@ impl Facts {
 
     /// Whether that prologue stands before the body. A seldom used one is kept out of the way.
     pub fn has_in_line(&self, entry: Entry) -> bool {
-        self.has(entry) && (entry != Entry::Ticking || self.looping_weight >= self.weight / 2)
+        let ticks_in_line = !self.prepays && self.looping_weight >= self.weight / 2;
+        self.has(entry) && (entry != Entry::Ticking || ticks_in_line)
     }
 
     pub fn has(&self, entry: Entry) -> bool {
@@ -163,11 +171,19 @@ impl Heads {
             [taken, passed]
         };
         self.facts[from].next = next.map(|next| Some(next? as u32));
-        if let Some(target) = taken.filter(|_| falls_through && Entry::of(last).ticks()) {
+        if let Some(target) = taken.filter(|_| Entry::of(last).ticks()) {
             let times = weight.saturating_sub(passed.map_or(0, |next| self.facts[next].weight));
             let looping = &mut self.facts[target].looping_weight;
-            *looping = looping.saturating_add(times);
+            *looping = looping.saturating_add(if falls_through { times } else { 0 });
+            let facts = &mut self.facts[from];
+            (facts.ticks_to, facts.ticking_weight) = (Some(target as u32), times);
         }
+        self.facts[from].is_simple =
+            block.instructions.iter().zip(&block.actions).all(|(it, action)| match action {
+                Action::Run => !analysis::is_repeated(it),
+                Action::Branch => it.is_jcc_short_or_near() || it.is_jmp_short_or_near(),
+                _ => false,
+            });
     }
 
     /// Returns whether `pc` is a head.

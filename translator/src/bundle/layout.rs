@@ -5,25 +5,13 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 
-/// A loop of one block is repeated up to this many instructions, and at most so many times. Each
-/// round then ticks on another counter, and so need not wait for the store of the round before.
-const UNROLLED_LENGTH: usize = 32;
-const MOST_ROUNDS: usize = 4;
-
-#[derive(Clone, Copy)]
-pub struct Slot {
-    pub head: usize,
-    /// Above 0 it is a copy, which only the block before falls into.
-    pub round: usize,
-}
-
 /// The heads that have blocks. Without weights they keep the guest's order. With them, the
 /// heaviest come first, each followed by the way that it most often goes.
-pub fn order(heads: &Heads) -> Vec<Slot> {
+pub fn order(heads: &Heads) -> Vec<usize> {
     let facts = &heads.facts;
     let mut seeds: Vec<_> = (0..facts.len()).filter(|head| !facts[*head].is_left_out).collect();
     if !heads.is_weighted {
-        return seeds.into_iter().map(|head| Slot { head, round: 0 }).collect();
+        return seeds;
     }
     // The block that each is best reached from, so that a chain is laid from its beginning.
     let mut before: Vec<Option<usize>> = vec![None; facts.len()];
@@ -54,10 +42,7 @@ pub fn order(heads: &Heads) -> Vec<Slot> {
         let mut next = Some(first);
         while let Some(head) = next.filter(|head| !is_placed[*head]) {
             is_placed[head] = true;
-            let is_loop = facts[head].next[0] == Some(head as u32);
-            let rounds =
-                if is_loop { UNROLLED_LENGTH / usize::from(facts[head].length) } else { 1 };
-            order.extend((0..rounds.clamp(1, MOST_ROUNDS)).map(|round| Slot { head, round }));
+            order.push(head);
             let mut choices = facts[head].next.into_iter().flatten().map(|next| next as usize);
             next = choices.find(|next| !is_placed[*next] && is_free(head, *next));
         }

@@ -9,10 +9,12 @@ mod build;
 mod format;
 mod heads;
 mod layout;
+mod loops;
 
 pub use build::{Head, MAX_HEADS, Recipe};
 pub use format::{Bundle, Index};
 pub(crate) use heads::{Facts, Heads};
+pub(crate) use loops::Credit;
 
 /// A place in a bundle's code that depends on where something will be.
 #[derive(Clone, Copy, Debug)]

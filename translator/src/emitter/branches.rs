@@ -43,17 +43,25 @@ impl<'a> Emitter<'a, '_> {
     }
 
     /// Ends the block. Returns whether it falls into the block that comes next.
-    pub fn finish(&mut self, Onward { pc, mut entry }: Onward) -> bool {
-        if let Some(head) = self.head_at(pc) {
-            let next = self.next.filter(|next| next.pc == pc);
-            let round = next.map_or(0, |next| next.round);
-            let first = if round == 0 { head.first_entry() } else { Entry::Plain };
+    pub fn finish(&mut self, onward: Onward) -> bool {
+        let next = self.next.filter(|next| next.pc == onward.pc);
+        let (head, copy) = (self.head_at(onward.pc), next.map_or(0, |next| next.copy));
+        if let Some(head) = head.filter(|_| copy != 0) {
+            if onward.entry.ticks() && !head.prepays {
+                self.tick_in_passing(onward.pc, copy, head.flags);
+            }
+            self.reload(head.scratch);
+            return true;
+        }
+        let Onward { pc, mut entry } = self.refund(onward);
+        if let Some(head) = head.filter(|head| next.is_some() || !head.prepays) {
+            let first = head.first_entry();
             if next.is_some() && first == entry {
                 self.reload(head.scratch);
                 return true;
             } else if core::mem::replace(&mut entry, Entry::Plain).ticks() {
                 // Rare paths jump back to common ones, which are so spared a prologue.
-                self.tick_in_passing(pc, round, head.flags);
+                self.tick_in_passing(pc, 0, head.flags);
             }
             if next.is_some() && self.pass_through(pc, first, head) {
                 return true;
@@ -138,8 +146,12 @@ impl<'a> Emitter<'a, '_> {
                 true => (condition.negated(), passed, taken),
                 false => (condition, taken, passed),
             };
-            let aside = self.prepare(aside);
-            self.transfer(Some(condition), aside);
+            if self.credit.ticks == 0 {
+                let aside = self.prepare(aside);
+                self.transfer(Some(condition), aside);
+            } else {
+                self.exit_early(condition, aside);
+            }
             return onward;
         }
         // `loop` and `jrcxz` have only a short form. Of the prefixes, only the one that picks ecx is

@@ -77,10 +77,10 @@ impl Emitter<'_, '_> {
     }
 
     /// Counts a branch to `pc` where it is taken. `needed` are the flags that must survive.
-    pub(super) fn tick_in_passing(&mut self, pc: u64, round: usize, needed: Flags) {
+    pub(super) fn tick_in_passing(&mut self, pc: u64, copy: u8, needed: Flags) {
         let keeps_flags = needed & OTHERS != 0;
         let to_poll = keeps_flags.then(|| self.out.hot.stepping_stone(self.out.cold.here(), false));
-        self.tick(pc, round, to_poll, false);
+        self.tick(pc, copy, to_poll, false);
     }
 
     /// Goes to `otherwise` unless r11 holds `pc`. It overwrites rcx.
@@ -104,8 +104,8 @@ impl Emitter<'_, '_> {
     }
 
     /// Counts a branch to `pc`. With a stepping stone to the poll's stub, it keeps the flags.
-    fn tick(&mut self, pc: u64, round: usize, to_poll: Option<u64>, is_rcx_in_r10: bool) {
-        let counter = Slot::counter((counter_for(pc) + 5 * round) % BRANCH_COUNTERS);
+    fn tick(&mut self, pc: u64, copy: u8, to_poll: Option<u64>, is_rcx_in_r10: bool) {
+        let counter = Slot::counter((counter_for(pc) + 5 * usize::from(copy)) % BRANCH_COUNTERS);
         let hot = &mut self.out.hot;
         if let Some(to_poll) = to_poll {
             if !is_rcx_in_r10 {

@@ -1,6 +1,7 @@
 //! Writes a block's host code.
 
 mod branches;
+mod credit;
 mod entries;
 mod guards;
 mod runs;
@@ -8,7 +9,7 @@ mod runs;
 use crate::analysis::{self, ALL_FLAGS, Flags};
 use crate::assembler::{Condition, Short, SlotOp};
 use crate::block::{Action, Decoded};
-use crate::bundle::Heads;
+use crate::bundle::{Credit, Heads};
 use crate::checks::{self, Check};
 use crate::context::{REP_COUNTER, Slot};
 use crate::detours::{self, Legs, Way};
@@ -17,14 +18,15 @@ use crate::scratch::Scratch;
 use crate::{Entry, ExitKind, Flavour, MAX_HOST_BYTES, Output, Repair, Request, Span, operand};
 use alloc::vec::Vec;
 use branches::Onward;
+pub use credit::EarlyExit;
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind};
 use retake_trace_format::Gpr::{R11, Rcx};
 
 #[derive(Clone, Copy)]
 pub struct Next {
     pub pc: u64,
-    /// Of an unrolled loop. Only round 0 has prologues.
-    pub round: usize,
+    /// Of an unrolled loop, or 0.
+    pub copy: u8,
 }
 
 pub struct Emitter<'a, 'b> {
@@ -39,6 +41,8 @@ pub struct Emitter<'a, 'b> {
     copied_until: Option<u64>,
     /// The scratch registers that may not hold the guest's values here.
     pub lost: Scratch,
+    pub credit: Credit,
+    pub early_exits: Vec<EarlyExit>,
 }
 
 impl<'a, 'b> Emitter<'a, 'b> {
@@ -48,7 +52,17 @@ impl<'a, 'b> Emitter<'a, 'b> {
         heads: Option<&'a Heads>,
         out: &'a mut Output<'b>,
     ) -> Self {
-        Self { request, block, heads, next: None, out, copied_until: None, lost: Scratch::NONE }
+        Self {
+            request,
+            block,
+            heads,
+            next: None,
+            out,
+            copied_until: None,
+            lost: Scratch::NONE,
+            credit: Credit::default(),
+            early_exits: Vec::new(),
+        }
     }
 
     /// Emits the instructions. Returns where control goes on, unless they always leave.
@@ -102,7 +116,8 @@ impl<'a, 'b> Emitter<'a, 'b> {
     }
 
     fn span(&mut self, host: u64, pc: u64, repair: Repair) {
-        self.out.spans.push(Span { pc, host: (host - self.out.base) as u32, repair });
+        let (host, prepaid) = ((host - self.out.base) as u32, self.credit.ticks);
+        self.out.spans.push(Span { pc, host, repair, prepaid });
     }
 
     fn leave(&mut self, kind: ExitKind, pc: u64) {
@@ -115,6 +130,9 @@ impl<'a, 'b> Emitter<'a, 'b> {
         checks::emit(self.out, &mut self.lost, checks, flags_are_live, is_fine);
         if is_fine {
             return self.out.cold_exit(ExitKind::Miss, pc);
+        }
+        if self.credit.ticks != 0 {
+            self.out.cold.add_to_slot_quietly(self.credit.counter(), self.credit.ticks);
         }
         let site = self.out.cold.jump_to_next();
         self.out.branch_exit(pc, Flavour::FinelyChecked, Entry::Bare, Some(site));

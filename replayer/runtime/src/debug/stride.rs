@@ -104,7 +104,7 @@ impl Replay {
                 self.machine.set_stop(pc);
                 flavour = Flavour::Stepping;
             }
-            Some((ticks @ ..FAR, _)) => self.machine.poll_within(ticks),
+            Some((ticks @ ..FAR, _)) => self.machine.close_in(ticks),
             _ => self.machine.set_budget(LEASH.0, LEASH.1),
         }
         let (armed, task, mut idle_left) = (&mut self.session.armed, self.current, IDLE_PROBES);
