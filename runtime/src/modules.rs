@@ -113,7 +113,7 @@ impl Engine {
             && let Some(Some(shelf)) = &self.module(pc, flavour)?.shelves[table]
         {
             let (offset, is_indirect) = ((pc - range.start) as u32, entry == Entry::Indirect);
-            shelf.miss(Head { offset, is_indirect, weight: 0 });
+            shelf.miss(Head::new(offset, is_indirect));
         }
         found
     }

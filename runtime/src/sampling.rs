@@ -7,7 +7,8 @@
 
 use crate::engine::Engine;
 use alloc::vec::Vec;
-use retake_translator::bundle::Head;
+use core::num::NonZeroI32;
+use retake_translator::bundle::{Favourite, Head};
 use retake_translator::{Entry, Flavour};
 
 /// A window comes in bursts, some ticks apart, or one long loop would fill it.
@@ -29,12 +30,21 @@ const TOLERANCE: usize = 64;
 /// Past this many heads a profile forgets its lightest, which bounds a hot bundle's memory.
 const MOST_HEADS: usize = 20_000;
 
+/// A block that ran.
+#[derive(Clone, Copy)]
+struct Sample {
+    pc: u64,
+    /// An indirect branch led there.
+    is_indirect: bool,
+    /// How far from `pc` the next one was, if an indirect branch led to that.
+    jumped_by: Option<NonZeroI32>,
+}
+
 pub(crate) struct Sampler {
     /// How many more blocks of this burst are to run.
     left: usize,
     later_bursts: u32,
-    /// Each block's address, and whether an indirect branch led there.
-    samples: Vec<(u64, bool)>,
+    samples: Vec<Sample>,
     wait: u64,
     waited: u64,
 }
@@ -92,7 +102,11 @@ impl Engine {
     #[inline(never)]
     pub(crate) fn take_sample(&mut self, pc: u64, entry: Entry, flavour: Flavour) -> Flavour {
         let Some(sampled) = flavour.sampled() else { return flavour };
-        self.sampler.samples.push((pc, entry == Entry::Indirect));
+        let is_indirect = entry == Entry::Indirect;
+        if let Some(last) = self.sampler.samples.last_mut().filter(|_| is_indirect) {
+            last.jumped_by = NonZeroI32::new(pc.wrapping_sub(last.pc) as i32);
+        }
+        self.sampler.samples.push(Sample { pc, is_indirect, jumped_by: None });
         self.sampler.left -= 1;
         if self.sampler.is_on() {
             return sampled;
@@ -100,12 +114,12 @@ impl Engine {
             return flavour;
         }
         let mut samples = core::mem::take(&mut self.sampler.samples);
-        samples.sort_unstable();
+        samples.sort_unstable_by_key(|sample| sample.pc);
         let (mut rest, mut blocks) = (&samples[..], 0);
-        while let Some(&(pc, _)) = rest.first() {
+        while let Some(&Sample { pc, .. }) = rest.first() {
             let end = self.module(pc, flavour).map_or(pc.saturating_add(1), |it| it.range.end());
             let own;
-            (own, rest) = rest.split_at(rest.partition_point(|(pc, _)| *pc < end).max(1));
+            (own, rest) = rest.split_at(rest.partition_point(|sample| sample.pc < end).max(1));
             blocks += self.take_in(own, samples.len(), flavour).unwrap_or(0) as u64;
         }
         let cost = samples.len() as u64 * SAMPLE_COST + blocks * BLOCK_COST;
@@ -116,19 +130,31 @@ impl Engine {
     }
 
     /// Adds sorted samples to their module's profile. Returns how many blocks that has cost.
-    fn take_in(&mut self, samples: &[(u64, bool)], of: usize, flavour: Flavour) -> Option<usize> {
-        let start = self.module(samples[0].0, flavour)?.range.start;
+    fn take_in(&mut self, samples: &[Sample], of: usize, flavour: Flavour) -> Option<usize> {
+        let start = self.module(samples[0].pc, flavour)?.range.start;
         let hot = self.cache.bundles_at(start, flavour).find(|bundle| bundle.is_hot);
         let (mut found, mut outside) = (Vec::new(), 0);
-        for same in samples.chunk_by(|a, b| a == b) {
-            let (offset, is_indirect) = ((same[0].0 - start) as u32, same[0].1);
-            found.push(Head { offset, is_indirect, weight: same.len() as u32 });
-            let is_known = hot.is_some_and(|it| it.index.knows(offset, is_indirect));
-            outside += if is_known { 0 } else { same.len() };
+        for same in samples.chunk_by(|a, b| a.pc == b.pc) {
+            let offset = (same[0].pc - start) as u32;
+            let mut head = Head { weight: same.len() as u32, ..Head::new(offset, false) };
+            let mut indirect = 0;
+            for sample in same {
+                indirect += usize::from(sample.is_indirect);
+                if let Some(distance) = sample.jumped_by {
+                    let offset = offset.wrapping_add_signed(distance.get());
+                    head.favourite.add(Favourite { offset, lead: 1 });
+                }
+            }
+            found.push(Head { is_indirect: indirect != 0, ..head });
+            for (is_indirect, count) in [(false, same.len() - indirect), (true, indirect)] {
+                let is_known =
+                    count == 0 || hot.is_some_and(|it| it.index.knows(offset, is_indirect));
+                outside += if is_known { 0 } else { count };
+            }
         }
 
         let (fresh, profile) = (found.len(), &mut self.module(start, flavour)?.profile);
-        profile.iter_mut().for_each(|head| head.weight = head.weight.div_ceil(2));
+        profile.iter_mut().for_each(Head::fade);
         profile.append(&mut found);
         Head::merge(profile);
         if profile.len() > MOST_HEADS {

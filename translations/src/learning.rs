@@ -130,6 +130,6 @@ fn common_wishes(list: &File, count: u64) -> io::Result<Vec<Head>> {
     let (wishes, runs) = words.split_at(words.partition_point(|word| *word != RUN));
     let is_common = |same: &&[u32]| same.len() * LOADS_PER_MISS >= runs.len();
     let words = wishes.chunk_by(|a, b| a == b).filter(is_common).flatten().copied();
-    let head = |word| Head { offset: word & !INDIRECT, is_indirect: word >= INDIRECT, weight: 0 };
+    let head = |word| Head::new(word & !INDIRECT, word >= INDIRECT);
     Ok(words.map(head).collect())
 }

@@ -43,7 +43,7 @@ impl Fixture {
 }
 
 fn misses(functions: std::ops::Range<u32>) -> Vec<Head> {
-    functions.map(|it| Head { offset: 8 * it, is_indirect: it % 2 == 0, weight: 0 }).collect()
+    functions.map(|it| Head::new(8 * it, it % 2 == 0)).collect()
 }
 
 fn heads(bundle: &[u8]) -> Vec<Head> {

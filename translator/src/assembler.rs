@@ -76,9 +76,9 @@ impl Buffer<'_> {
     /// Pads, so that a displacement `offset` bytes on lies in one cache line. Other threads may
     /// be running it when it is changed, and must see it change at once.
     pub(crate) fn keep_whole(&mut self, offset: u64) {
-        while (self.here() + offset) % 64 > 60 {
-            self.put(&[0x90]);
-        }
+        const NOPS: [&[u8]; 4] = [&[], &[0x90], &[0x66, 0x90], &[0x0f, 0x1f, 0x00]];
+        let room = (self.here() + offset).wrapping_neg() % 64;
+        self.put(NOPS.get(room as usize).copied().unwrap_or_default());
     }
 
     #[inline]

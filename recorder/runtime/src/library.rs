@@ -82,7 +82,7 @@ impl Library {
         let first = core::mem::replace(seen, count).max(count.saturating_sub(MISSES));
         (first..count).filter_map(|number| {
             let word = self.misses[(number % MISSES) as usize].swap(0, Ordering::Relaxed);
-            let head = Head { offset: word as u32, is_indirect: word >> 32 & 1 != 0, weight: 0 };
+            let head = Head::new(word as u32, word >> 32 & 1 != 0);
             Some((((word >> 33) as usize).checked_sub(1)?, head))
         })
     }

@@ -6,8 +6,8 @@ use crate::native::Step;
 use crate::programs;
 use fastrand::Rng;
 use iced_x86::FlowControl;
-use iced_x86::code_asm::{qword_ptr, rbx, rsp};
-use retake_runtime::bundle::{Head, Recipe};
+use iced_x86::code_asm::{qword_ptr, r10, r11, rbx, rsp};
+use retake_runtime::bundle::{Favourite, Head, Recipe};
 use retake_runtime::probes::{CodeProbe, Probes};
 use retake_runtime::{Flavour, Library, Policy, Shelf, Stop, memory};
 use retake_trace_format::Gpr::{Rbx, Rcx};
@@ -48,10 +48,8 @@ pub fn order(code: Range, heads: Vec<Head>) {
 
 /// Where the program's branches led, each with the given odds.
 fn targets(code: Range, steps: &[Step], mut is_kept: impl FnMut() -> bool) -> Vec<Head> {
-    let head = |step: &Step, is_indirect| Head {
-        offset: step.registers.pc.wrapping_sub(code.start) as u32,
-        is_indirect,
-        weight: 0,
+    let head = |step: &Step, is_indirect| {
+        Head::new(step.registers.pc.wrapping_sub(code.start) as u32, is_indirect)
     };
     let jumped = steps.windows(2).filter_map(|pair| {
         let instruction = pair[0].instruction();
@@ -73,17 +71,21 @@ pub const SAMPLES_PER_RUN: u32 = 10;
 
 /// What sampling every block of a run would find.
 pub fn profile(code: Range, steps: &[Step]) -> Vec<Head> {
-    let head = |step: &Step, is_indirect| Head {
-        offset: step.registers.pc.wrapping_sub(code.start) as u32,
-        is_indirect,
+    let offset = |step: &Step| step.registers.pc.wrapping_sub(code.start) as u32;
+    let head = |step, is_indirect| Head {
         weight: SAMPLES_PER_RUN,
+        ..Head::new(offset(step), is_indirect)
     };
-    let after_branches = steps.windows(2).filter_map(|pair| {
+    let mut heads = Vec::from_iter(steps.first().map(|first| head(first, false)));
+    for pair in steps.windows(2) {
         let instruction = pair[0].instruction();
-        let is_indirect = instruction.near_branch_target() == 0;
-        (instruction.flow_control() != FlowControl::Next).then(|| head(&pair[1], is_indirect))
-    });
-    let mut heads = after_branches.chain(steps.first().map(|it| head(it, false))).collect();
+        if instruction.flow_control() != FlowControl::Next {
+            let is_indirect = instruction.near_branch_target() == 0;
+            heads.last_mut().unwrap().favourite =
+                Favourite { offset: offset(&pair[1]), lead: SAMPLES_PER_RUN };
+            heads.push(head(&pair[1], is_indirect));
+        }
+    }
     Head::merge(&mut heads);
     heads
 }
@@ -97,14 +99,15 @@ pub fn random_heads(code: Range, steps: &[Step], rng: &mut Rng) -> Vec<Head> {
     let mut heads = targets(code, steps, || rng.u8(..4) < share);
     for _ in 0..steps.len().min(rng.choice([0, 3, 30]).unwrap()) {
         let pc = steps[rng.usize(..steps.len())].registers.pc + rng.choice([0, 0, 1]).unwrap();
-        heads.push(Head {
-            offset: pc.wrapping_sub(code.start) as u32,
-            is_indirect: rng.bool(),
-            weight: 0,
-        });
+        heads.push(Head::new(pc.wrapping_sub(code.start) as u32, rng.bool()));
     }
     if rng.bool() {
-        heads.iter_mut().for_each(|head| head.weight = rng.u32(..100));
+        let offsets: Vec<u32> = heads.iter().map(|head| head.offset).collect();
+        for head in &mut heads {
+            head.weight = rng.u32(..100);
+            head.favourite =
+                Favourite { offset: *rng.choice(&offsets).unwrap(), lead: rng.u32(..200) };
+        }
     }
     heads
 }
@@ -123,6 +126,48 @@ fn with_every_target_little_is_left_to_translate() {
         misses += MISSES.get();
     });
     assert!(misses > 0 && misses < heads_wanted / 10, "{misses} misses, {heads_wanted} heads");
+}
+
+#[test]
+fn a_guess_at_an_indirect_branch_may_be_right_or_wrong() {
+    for_stepped_programs(programs::random, 900_000..900_150, |lab, program, oracle, rng| {
+        lab.engine.set_quick_loop(rng.bool());
+        let mut heads = profile(lab.arena.code, &oracle.steps);
+        let targets = Vec::from_iter(heads.iter().filter(|it| it.is_indirect).map(|it| it.offset));
+        for head in heads.iter_mut().filter(|_| rng.u8(..3) == 0).collect::<Vec<_>>() {
+            let offset = rng.choice(&targets).copied().unwrap_or(0);
+            head.favourite = Favourite { offset, lead: head.weight };
+        }
+        lab.heads = Some(heads);
+        lab.start(program, false);
+        for budget in [1, 2, 1000] {
+            let outcome = lab.finish_with(|lab| {
+                let tick = lab.machine.position().tick;
+                lab.assert_at(oracle.steps.iter().find(|it| it.tick == tick).expect("a real tick"));
+                lab.machine.set_budget(budget, 1000);
+                Flavour::Plain
+            });
+            lab.assert_ended_like(&outcome, oracle);
+            lab.restart(program);
+        }
+    });
+}
+
+#[test]
+fn the_scratch_registers_survive_a_guess() {
+    let mut lab = Lab::new(Place::High);
+    let mut builder = Builder::started(lab.arena, 0);
+    let function = builder.here();
+    builder.assemble(|a| a.add(r10, r11).and(a.ret()));
+    builder.begin(lab.arena.code.start);
+    builder.relative(&[0xe8], function, &[]);
+    builder.assemble(|a| a.lea(rbx, qword_ptr(r10 + r11 * 2)));
+    let program = builder.finish();
+    let oracle = lab.native(&program, true);
+    lab.heads = Some(profile(lab.arena.code, &oracle.steps));
+    lab.start(&program, false);
+    let outcome = lab.finish(Flavour::Plain, 1000);
+    lab.assert_ended_like(&outcome, &oracle);
 }
 
 #[test]
@@ -173,7 +218,7 @@ fn code_that_changes_during_a_call_is_returned_to_as_it_is_now() {
         let operand = builder.here() + 2;
         builder.set(Rbx, 1);
         let program = builder.finish();
-        let head = |offset: u64| Head { offset: offset as u32, is_indirect: false, weight: 0 };
+        let head = |offset: u64| Head::new(offset as u32, false);
         lab.heads = is_bundled.then(|| [0, BANK, BANK + 2].map(head).into());
         lab.start(&program, false);
         assert_eq!(lab.run(Flavour::Plain), Stop::Syscall);
@@ -216,7 +261,7 @@ fn a_bundle_that_may_use_more_than_the_policy_allows_is_not_used() {
     let mut builder = Builder::started(lab.arena, 0);
     builder.put(&[0xf3, 0x0f, 0xb8, 0xc1]); // popcnt
     let program = builder.finish();
-    lab.heads = Some(vec![Head { offset: BANK as u32, is_indirect: false, weight: 0 }]);
+    lab.heads = Some(vec![Head::new(BANK as u32, false)]);
     lab.engine.set_policy(Policy { features: Features(0), ..ANYTHING });
     lab.start(&program, false);
     assert_eq!(lab.run(Flavour::Plain), Stop::Needs(Feature::Popcnt));

@@ -30,7 +30,7 @@ fn every_opcode_matches_the_processor() {
                 let program = builder.finish();
                 let _note = program.blame(format!("{code:?}, {flavour:?}, guarded {guarded}"));
                 let oracle = lab.native(&program, false);
-                let first = Head { offset: BANK as u32, is_indirect: false, weight: 0 };
+                let first = Head::new(BANK as u32, false);
                 lab.heads = (seed % 4 == 0).then(|| vec![first]);
                 lab.start(&program, guarded);
                 let outcome = lab.finish(flavour, 1);

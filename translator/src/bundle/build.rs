@@ -3,7 +3,7 @@
 use super::format::{self, ENTRIES, Parts, Place};
 use super::layout;
 use super::loops::{self, Step};
-use super::{COLD_START, Heads, Note, NoteKind};
+use super::{COLD_START, Head, Heads, Note, NoteKind};
 use crate::analysis::{ALL_FLAGS, begins_by_overwriting_flags};
 use crate::detours::Detours;
 use crate::emitter::{EarlyExit, Emitter, Next};
@@ -19,31 +19,6 @@ use retake_trace_format::cpu::Features;
 /// A bundle has no more heads than this, and no more code.
 pub const MAX_HEADS: usize = 1 << 20;
 const MAX_CODE: usize = 64 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Head {
-    /// From the start of the recipe's range.
-    pub offset: u32,
-    /// An indirect branch leads there. Direct ones are found from the code.
-    pub is_indirect: bool,
-    /// How often it was seen to run, or 0 if nobody counted.
-    pub weight: u32,
-}
-
-impl Head {
-    /// Sorts a list, and leaves one head for each offset.
-    pub fn merge(heads: &mut Vec<Self>) {
-        heads.sort_unstable_by_key(|head| head.offset);
-        heads.dedup_by(|later, kept| {
-            let is_same = later.offset == kept.offset;
-            if is_same {
-                kept.is_indirect |= later.is_indirect;
-                kept.weight = kept.weight.saturating_add(later.weight);
-            }
-            is_same
-        });
-    }
-}
 
 /// All that a bundle depends on, but for the guest's bytes and the heads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,6 +103,7 @@ impl Recipe {
             .extend(wanted.iter().map(|it| Place { offset: it.offset, ..Place::default() }));
         let pc_of = |head: usize| self.range.start + u64::from(wanted[head].offset);
         let order = layout::order(&heads);
+        heads.guess_along(&order);
         let steps = loops::unroll(&order, &mut heads, pc_of);
         for (place, step) in steps.iter().enumerate() {
             let next = steps.get(place + 1).map(|it| Next { pc: pc_of(it.head), copy: it.copy });
@@ -144,11 +120,14 @@ impl Recipe {
                 draft.add_stub(&translator, request, &heads, &exit)
             });
         }
-        for index in order {
-            let is_missing = draft.places[index].entry(Entry::Ticking).is_none();
-            if is_missing && heads.facts[index].has(Entry::Ticking) {
+        for (index, which) in
+            order.iter().flat_map(|index| (0..ENTRIES.len()).map(move |it| (*index, it)))
+        {
+            if draft.places[index].entries[which].is_none()
+                && heads.facts[index].has(ENTRIES[which])
+            {
                 at(wanted[index].offset, &mut |request| {
-                    draft.add_ticking_entry(&translator, request, &heads, index)
+                    draft.add_entry(&translator, request, &heads, index, which)
                 });
             }
         }
@@ -267,6 +246,7 @@ impl Draft {
                 let [_, ticking] = &mut place.entries;
                 *ticking = Some(emitter.prepay(exact_body.into()) as u32);
             }
+            emitter.guesses = facts.guesses;
             let onward = emitter.body(&mut translator.info);
             let falls_through = onward.is_some_and(|onward| emitter.finish(onward));
             (emitter.early_exits, falls_through)
@@ -300,24 +280,24 @@ impl Draft {
         }
     }
 
-    /// For a head that has none in line.
-    fn add_ticking_entry(
+    /// One of [`ENTRIES`] that a head does not have in line.
+    fn add_entry(
         &mut self,
         translator: &Translator,
         request: &Request,
         heads: &Heads,
         index: usize,
+        which: usize,
     ) {
         let body = self.places[index].body.expect("its block is there");
         let entry = self.emit(|out| {
             let mut emitter = Emitter::new(request, &translator.block, Some(heads), out);
-            let entry = emitter.prologue(Entry::Ticking, false);
+            let entry = emitter.prologue(ENTRIES[which], ENTRIES[which] == Entry::Indirect);
             emitter.reload(heads.facts[index].scratch);
             emitter.out.hot.jump(body.into());
             entry
         });
-        let [_, ticking] = &mut self.places[index].entries;
-        *ticking = Some(entry as u32);
+        self.places[index].entries[which] = Some(entry as u32);
     }
 
     fn finish(mut self, recipe: &Recipe, heads: &Heads) -> Vec<u8> {

@@ -168,11 +168,8 @@ impl Index<'_> {
 
     /// Those that were left out too, so that asking for them again is known to be no use.
     pub fn heads(&self) -> impl ExactSizeIterator<Item = Head> {
-        self.places().iter().map(Place::decode).map(|place| Head {
-            offset: place.offset,
-            is_indirect: place.entry(Entry::Indirect).is_some(),
-            weight: 0,
-        })
+        let head = |place: Place| Head::new(place.offset, place.entry(Entry::Indirect).is_some());
+        self.places().iter().map(Place::decode).map(head)
     }
 
     /// The offset of each head that has an indirect entry, and of that.

@@ -1,7 +1,7 @@
 //! What is known about each head of a bundle that is being made, and how it is found out.
 
-use super::Head;
 use super::format::ENTRIES;
+use super::{Favourite, Head};
 use crate::analysis::{self, ALL_FLAGS, Flags};
 use crate::block::{Action, Decoded};
 use crate::scratch::Scratch;
@@ -33,6 +33,11 @@ pub struct Facts {
     pub is_simple: bool,
     /// It begins a loop whose ticks are prepaid, and its ticking entry does that.
     pub prepays: bool,
+    favourite: Favourite,
+    /// It ends in an indirect branch. Once the order is known: one that mostly leads to the next block.
+    pub guesses: bool,
+    /// The block before guesses that it comes next.
+    is_guessed: bool,
     /// Its first instruction does not belong in a bundle.
     pub is_left_out: bool,
 }
@@ -49,8 +54,11 @@ impl Facts {
 
     /// Whether that prologue stands before the body. A seldom used one is kept out of the way.
     pub fn has_in_line(&self, entry: Entry) -> bool {
-        let ticks_in_line = !self.prepays && self.looping_weight >= self.weight / 2;
-        self.has(entry) && (entry != Entry::Ticking || ticks_in_line)
+        self.has(entry)
+            && match entry {
+                Entry::Ticking => !self.prepays && self.looping_weight >= self.weight / 2,
+                _ => !self.is_guessed,
+            }
     }
 
     pub fn has(&self, entry: Entry) -> bool {
@@ -84,7 +92,7 @@ impl Heads {
         for (index, head) in heads.iter().enumerate().rev() {
             let (bits, before) = &mut map[head.offset as usize / 64];
             (*bits, *before) = (*bits | 1 << (head.offset % 64), index as u32);
-            facts[index].weight = head.weight;
+            (facts[index].weight, facts[index].favourite) = (head.weight, head.favourite);
             if head.is_indirect {
                 facts[index].add(Entry::Indirect);
             }
@@ -157,10 +165,19 @@ impl Heads {
         let is_direct = is_branch && last.op0_kind() == OpKind::NearBranch64;
         let taken = self.index_of(last.near_branch_target()).filter(|_| is_direct);
         let passed = self.index_of(block.end).filter(|_| falls_through);
-        let weight = self.facts[from].weight;
+        let Facts { weight, favourite, .. } = self.facts[from];
         if let Some(next) = passed.filter(|_| !is_branch) {
             // Samples count only the arrivals by a branch.
             self.facts[next].weight = self.facts[next].weight.saturating_add(weight);
+            self.facts[next].favourite.add(favourite);
+        }
+        if is_branch && !is_direct {
+            let is_clear = favourite.lead > weight - weight / 4;
+            let target = self.index_of(self.start + u64::from(favourite.offset));
+            let facts = &mut self.facts[from];
+            facts.next[0] = target.filter(|_| is_clear).map(|target| target as u32);
+            facts.guesses = true;
+            return;
         }
         // The target's weight says little, as other paths often join there.
         let is_mostly_passed =
@@ -184,6 +201,19 @@ impl Heads {
                 Action::Branch => it.is_jcc_short_or_near() || it.is_jmp_short_or_near(),
                 _ => false,
             });
+    }
+
+    /// Keeps the guesses that would fall through in this order.
+    pub fn guess_along(&mut self, order: &[usize]) {
+        for (place, head) in order.iter().enumerate() {
+            let facts = self.facts[*head];
+            let is_likely = |next: &&usize| {
+                facts.next[0] == Some(**next as u32) && facts.weight > self.facts[**next].weight / 2
+            };
+            let guessed = order.get(place + 1).filter(|next| facts.guesses && is_likely(next));
+            self.facts[*head].guesses = guessed.is_some();
+            guessed.inspect(|next| self.facts[**next].is_guessed = true);
+        }
     }
 
     /// Returns whether `pc` is a head.

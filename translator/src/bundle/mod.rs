@@ -7,12 +7,14 @@
 
 mod build;
 mod format;
+mod head;
 mod heads;
 mod layout;
 mod loops;
 
-pub use build::{Head, MAX_HEADS, Recipe};
+pub use build::{MAX_HEADS, Recipe};
 pub use format::{Bundle, Index};
+pub use head::{Favourite, Head};
 pub(crate) use heads::{Facts, Heads};
 pub(crate) use loops::Credit;
 

@@ -1,12 +1,12 @@
 //! Branches, calls and returns, and the end of a block.
 
-use super::Emitter;
+use super::{Emitter, Next};
 use crate::assembler::{Condition, Short};
 use crate::bundle::Facts;
 use crate::context::Slot;
 use crate::scratch::Scratch;
 use crate::{
-    Entry, Exit, ExitKind, Output, Repair, Routines, Translator, interrupt_return, operand,
+    Buffer, Entry, Exit, ExitKind, Output, Repair, Routines, Translator, interrupt_return, operand,
 };
 use iced_x86::{Code, FlowControl, Instruction};
 use retake_trace_format::Gpr::{R10, R11, Rcx, Rsp};
@@ -128,10 +128,7 @@ impl<'a> Emitter<'a, '_> {
                 self.span(self.out.hot.here(), instruction.ip(), Repair::Spilled(None, None));
                 self.push_return_address(instruction);
             }
-            _ => {
-                self.indirect(instruction, addend);
-                return None;
-            }
+            _ => return self.indirect(instruction, addend),
         }
         Some(taken)
     }
@@ -181,7 +178,8 @@ impl<'a> Emitter<'a, '_> {
         }
     }
 
-    fn indirect(&mut self, instruction: &Instruction, addend: Option<Slot>) {
+    /// Goes onward only if it guesses.
+    fn indirect(&mut self, instruction: &Instruction, addend: Option<Slot>) -> Option<Onward> {
         let flow = instruction.flow_control();
         self.reload(Scratch::named_by(instruction));
         self.span(self.out.hot.here(), instruction.ip(), Repair::Spilled(None, None));
@@ -200,14 +198,25 @@ impl<'a> Emitter<'a, '_> {
         } else if flow == FlowControl::IndirectCall {
             self.push_return_address(instruction);
         }
-        let hot = &mut self.out.hot;
-        hot.copy(R10, Rcx);
-        if let Some(table) = self.request.flavour.table() {
-            hot.load_constant(Rcx, self.out.host.tables[table] / 8);
-            hot.put(&[0x66, 0x44, 0x89, 0xd9]); // mov cx, r11w
-            hot.put(&[0xff, 0x24, 0xcd, 0, 0, 0, 0]); // jmp [rcx * 8]
-        } else {
-            hot.jump(self.out.routines.miss);
+        self.out.hot.copy(R10, Rcx);
+        let table = self.request.flavour.table().map(|table| self.out.host.tables[table]);
+        match (table, self.next.filter(|_| self.guesses)) {
+            (None, _) => _ = self.out.hot.jump(self.out.routines.miss),
+            (Some(table), None) => look_up(&mut self.out.hot, table),
+            (Some(table), Some(Next { pc, .. })) => {
+                let otherwise = self.out.cold.here();
+                look_up(&mut self.out.cold, table);
+                self.guess(pc, otherwise);
+                return Some(Onward { pc, entry: Entry::Plain });
+            }
         }
+        None
     }
+}
+
+/// Jumps to the first entry in the slot of r11. It overwrites rcx.
+fn look_up(out: &mut Buffer, table: u64) {
+    out.load_constant(Rcx, table / 8);
+    out.put(&[0x66, 0x44, 0x89, 0xd9]); // mov cx, r11w
+    out.put(&[0xff, 0x24, 0xcd, 0, 0, 0, 0]); // jmp [rcx * 8]
 }

@@ -30,12 +30,14 @@ impl Emitter<'_, '_> {
         if !entry.ticks() {
             return self.out.hot.here();
         }
+        let is_hot = self.heads.is_some_and(|heads| heads.is_weighted);
+        // Outside hot code, a fault just after a call or a return shows even the flags that are dead.
         let keeps_flags = head.map_or_else(|| self.flags_needed(0), |it| it.flags) & OTHERS != 0
-            || (entry == Entry::Indirect && !begins_by_overwriting_flags(self.block));
+            || (entry == Entry::Indirect && !is_hot && !begins_by_overwriting_flags(self.block));
         let chain = (entry == Entry::Indirect).then(|| self.chain_link());
         let hot = &mut self.out.hot;
         // Most of a stored bundle runs too seldom to be worth the room.
-        if is_apart && self.heads.is_none_or(|heads| heads.is_weighted) {
+        if is_apart && (is_hot || self.heads.is_none()) {
             let stones = u64::from(keeps_flags) + u64::from(chain.is_some());
             hot.align(if entry == Entry::Ticking { 32 } else { 16 }, stones * STONE);
         }
@@ -81,6 +83,17 @@ impl Emitter<'_, '_> {
         let keeps_flags = needed & OTHERS != 0;
         let to_poll = keeps_flags.then(|| self.out.hot.stepping_stone(self.out.cold.here(), false));
         self.tick(pc, copy, to_poll, false);
+    }
+
+    /// Does in passing what the indirect entry of `pc` would, but goes to `otherwise` if that is not
+    /// the target.
+    pub(super) fn guess(&mut self, pc: u64, otherwise: u64) {
+        let keeps_flags = self.head_at(pc).is_none_or(|head| head.flags & OTHERS != 0);
+        let to_poll = keeps_flags.then(|| self.out.hot.stepping_stone(self.out.cold.here(), false));
+        let to_table = self.out.hot.stepping_stone(otherwise, false);
+        self.lost = Scratch::BOTH;
+        self.verify(pc, to_table);
+        self.tick(pc, 0, to_poll, true);
     }
 
     /// Goes to `otherwise` unless r11 holds `pc`. It overwrites rcx.

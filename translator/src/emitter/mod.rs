@@ -36,6 +36,8 @@ pub struct Emitter<'a, 'b> {
     heads: Option<&'a Heads>,
     /// The bundle's block that will follow.
     pub next: Option<Next>,
+    /// The indirect branch at its end most likely leads there.
+    pub guesses: bool,
     pub out: &'a mut Output<'b>,
     /// The host address at which the latest run of copied bytes ends.
     copied_until: Option<u64>,
@@ -57,6 +59,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
             block,
             heads,
             next: None,
+            guesses: false,
             out,
             copied_until: None,
             lost: Scratch::NONE,
