@@ -14,6 +14,9 @@ use retake_trace_format::{Gpr, Range};
 
 /// How many ticks one counter takes between polls, while a request may be waiting for the next.
 const BUDGET: core::ops::Range<u64> = 300..1500;
+/// A task that has taken one unit mostly wants a few more. So the one that had to rest begins again
+/// with this budget, which grows by a quarter at each poll.
+const BUDGET_AFTER_REQUEST: u64 = 32;
 /// Reading the time costs as much as the rest of a poll, and the governor can wait.
 const POLLS_PER_LOOK: u32 = 8;
 /// How long a task keeps what it has taken from another, in nanoseconds. Heavy sharing then
@@ -142,8 +145,10 @@ impl Task {
         }
         let (mailbox, random, beat, tenure_end) =
             (self.mailbox, &mut self.random, self.last_beat, self.tenure_end);
+        let ramp = &mut self.budget_ramp;
         let mut renew = |machine: &mut Machine| {
-            let budget = random.u64(BUDGET);
+            let budget = random.u64(BUDGET).min(*ramp);
+            *ramp = ramp.saturating_add(*ramp / 4);
             machine.set_budget(budget, budget);
         };
         renew(self.machine);
@@ -175,6 +180,9 @@ impl Task {
         };
         if departure.needs_correction() {
             self.finish_instruction();
+        }
+        if self.mailbox.seat.is_wanted() {
+            self.budget_ramp = BUDGET_AFTER_REQUEST;
         }
         match keeps_turn_until {
             None => self.step_in(),

@@ -59,6 +59,8 @@ pub struct Task {
     pub has_missed: bool,
     /// Until this time it keeps what others want.
     pub tenure_end: u64,
+    /// The most that its next budget in parallel mode may be.
+    pub budget_ramp: u64,
     /// Until this time it keeps the turn in parallel mode.
     pub burst_end: u64,
     /// When it last took a unit from another task, and how often since the last calm.
@@ -114,6 +116,7 @@ impl Task {
             handle: None,
             has_missed: false,
             tenure_end: 0,
+            budget_ramp: u64::MAX,
             burst_end: 0,
             last_contest: 0,
             recent_contests: 0,
