@@ -9,6 +9,10 @@ use retake_trace_format::{PAGE, Protection, Range};
 
 /// The heap is mapped in steps, so that strict overcommit charges only for what is in use.
 const GROWTH: u64 = 8 << 20;
+/// Generated code keeps writing to one of the first blocks. AMD's processors confuse pages whose
+/// addresses agree in bits 12 to 27, and a guest has busy data at round ones, such as the start of
+/// each malloc arena. That made a loop of zlib's three times slower.
+const FIRST_BLOCK: u64 = HEAP.start + 0x5b3 * PAGE;
 /// Freed blocks from this size on give their pages back.
 const LARGE: u64 = 1 << 20;
 
@@ -35,7 +39,7 @@ impl Allocator {
     /// # Safety
     /// It takes over [`HEAP`], so a process may have only one.
     pub const unsafe fn new() -> Self {
-        let heap = Heap { free: [0; 64], fresh: HEAP.start, mapped_end: HEAP.start };
+        let heap = Heap { free: [0; 64], fresh: FIRST_BLOCK, mapped_end: FIRST_BLOCK };
         Self { locked: AtomicBool::new(false), heap: UnsafeCell::new(heap) }
     }
 
