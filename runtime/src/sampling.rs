@@ -24,7 +24,7 @@ const BLOCK_COST: u64 = 300;
 /// Checked code may have other threads waiting for it, so there both cost this many times more.
 const CHECKED_COST: u64 = 4;
 /// The guest runs at least this many times as long as windows and bundling take.
-const THRIFT: u64 = 16;
+const THRIFT: u64 = 32;
 /// A module is bundled again if more than one sample in this many was outside its hot bundle.
 const TOLERANCE: usize = 64;
 /// Past this many heads a profile forgets its lightest, which bounds a hot bundle's memory.
