@@ -77,6 +77,17 @@ impl Translator {
         self.block.observed().len()
     }
 
+    /// Adds the latest block to a plan that has `first` instructions, and returns its length.
+    pub(crate) fn add_checks_to(&mut self, plan: &mut Plan, first: usize) -> usize {
+        let Decoded { instructions, actions, .. } = &self.block;
+        for (index, (instruction, action)) in (first..).zip(instructions.iter().zip(actions)) {
+            if !matches!(action, Action::Leave(_) | Action::Undefined) {
+                plan.add(&mut self.info, index, instruction, true, false);
+            }
+        }
+        instructions.len()
+    }
+
     /// In a bundle, the block also ends at the next of its `heads`, and before an instruction that
     /// does not belong there. It may then be empty.
     pub(crate) fn decode(

@@ -2,7 +2,7 @@
 //!
 //! A check tests the task's permission for the first and the last byte of a stretch of at most one
 //! unit, and so for all of it. Permissions change only while the task is outside generated code,
-//! so one check can stand for later accesses of its block through the same registers.
+//! so one check can stand for later accesses of its block, or of its run in a bundle, through the same registers.
 
 use crate::assembler::{Condition, SlotOp};
 use crate::bundle::NoteKind;
@@ -103,7 +103,7 @@ struct Open {
     /// How far its base register has moved since.
     moved: i64,
     /// No branch has come between, so whatever it is widened for will happen.
-    can_widen: bool,
+    is_certain: bool,
 }
 
 #[derive(Default)]
@@ -115,9 +115,24 @@ pub struct Plan {
     open: Vec<Open>,
     /// For each instruction, a bit for each register that it writes.
     written: Vec<u16>,
+    /// Its branches mostly go on to the next instruction.
+    is_likely_path: bool,
 }
 
 impl Plan {
+    /// For several blocks that mostly run one after another.
+    pub fn for_likely_path() -> Self {
+        Self { is_likely_path: true, ..Self::default() }
+    }
+
+    /// Replaces its checks by those that `path` has for the same instructions, from its `first` on.
+    pub fn take_from(&mut self, path: &Self, first: usize, instructions: &[Instruction]) {
+        let is_own = |check: &&Check| (first..first + instructions.len()).contains(&check.before);
+        let own = path.checks.iter().filter(is_own);
+        self.checks = own.map(|check| Check { before: check.before - first, ..*check }).collect();
+        self.hoist(instructions);
+    }
+
     pub fn clear(&mut self) {
         self.checks.clear();
         self.detours.clear();
@@ -151,7 +166,7 @@ impl Plan {
         for memory in checked.iter().filter(|memory| access::touches(memory)) {
             let check = Check::new(index, instruction, memory);
             if !(merge && self.absorb(&check)) {
-                self.open.push(Open { check: self.checks.len(), moved: 0, can_widen: true });
+                self.open.push(Open { check: self.checks.len(), moved: 0, is_certain: true });
                 self.checks.push(check);
             }
         }
@@ -179,7 +194,7 @@ impl Plan {
             open.moved += step
                 .filter(|(stepped, _)| self.checks[open.check].origin.base == Some(*stepped))
                 .map_or(0, |(_, by)| by);
-            open.can_widen &= instruction.flow_control() == FlowControl::Next;
+            open.is_certain &= instruction.flow_control() == FlowControl::Next;
         }
         true
     }
@@ -219,7 +234,10 @@ impl Plan {
             // Unrelated variables lie side by side, and a test of a constant address is cheap.
             let is_near =
                 last - first < if access.origin.is_constant() { 64 } else { 1 << UNIT_BITS };
-            let fits = check.origin == access.origin && (is_covered || (open.can_widen && is_near));
+            // What is only likely to be written may well be shared for reading.
+            let can_widen =
+                open.is_certain || (self.is_likely_path && permission == check.permission);
+            let fits = check.origin == access.origin && (is_covered || (can_widen && is_near));
             if fits {
                 (check.first, check.last, check.permission) = (first, last, permission);
             }
@@ -238,7 +256,12 @@ fn constant_step(instruction: &Instruction) -> Option<(Gpr, i64)> {
         Code::Sub_rm64_imm8 | Code::Sub_rm64_imm32 if first.is_gpr() => {
             Some((gpr(first), -(instruction.immediate(1) as i64)))
         }
-        Code::Push_r64 | Code::Pushq_imm8 | Code::Pushq_imm32 => Some((Gpr::Rsp, -8)),
+        Code::Push_r64
+        | Code::Pushq_imm8
+        | Code::Pushq_imm32
+        | Code::Call_rel32_64
+        | Code::Call_rm64 => Some((Gpr::Rsp, -8)),
+        Code::Retnq => Some((Gpr::Rsp, 8)),
         Code::Pop_r64 if first != Register::RSP => Some((Gpr::Rsp, 8)),
         _ => None,
     }

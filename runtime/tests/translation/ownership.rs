@@ -4,11 +4,13 @@
 
 use crate::accesses;
 use crate::builder::{Arena, Program};
+use crate::bundles::SAMPLES_PER_RUN;
 use crate::instructions::OPCODES;
 use crate::lab::{CHECKED, EVERYTHING, Lab, Oracle, for_stepped_programs};
-use crate::{pointers, programs};
+use crate::{bundles, pointers, programs};
 use fastrand::Rng;
 use retake_runtime::access::{Access, Accesses};
+use retake_runtime::bundle::Head;
 use retake_runtime::context::{MAY_READ, MAY_WRITE};
 use retake_runtime::{Flavour, Stop, memory};
 
@@ -96,6 +98,30 @@ fn misses_are_exact_under_any_control_flow() {
 #[test]
 fn misses_are_exact_where_checks_are_merged() {
     assert_misses_are_exact(pointers::random, 600, 6);
+}
+
+#[test]
+fn misses_are_exact_where_checks_stand_for_later_blocks() {
+    for (write, programs) in [(pointers::random as fn(_, _) -> _, 400), (programs::random, 60)] {
+        for_stepped_programs(write, 450_000..450_000 + programs, |lab, program, oracle, rng| {
+            let mut heads = bundles::profile(lab.arena.code, &oracle.steps);
+            // A branch that is taken is made to look as if it seldom were.
+            for pair in oracle.steps.windows(2).filter(|_| rng.bool()) {
+                let instruction = pair[0].instruction();
+                let [passed, taken] = [instruction.next_ip(), pair[1].registers.pc]
+                    .map(|pc| (pc - lab.arena.code.start) as u32);
+                if instruction.is_jcc_short_or_near() && passed != taken {
+                    heads.iter_mut().filter(|it| it.offset == taken).for_each(|it| it.weight = 0);
+                    heads.push(Head { weight: SAMPLES_PER_RUN, ..Head::new(passed, false) });
+                }
+            }
+            heads.retain(|_| rng.u8(..16) != 0);
+            lab.heads = Some(heads);
+            for _ in 0..6 {
+                run_checked(lab, program, oracle, rng, &[0, MAY_READ, EVERYTHING, EVERYTHING]);
+            }
+        });
+    }
 }
 
 #[test]

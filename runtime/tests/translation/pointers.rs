@@ -54,7 +54,7 @@ impl Writer {
         let (pointer, other) = (self.pointer(), self.pointer());
         let (register, by) = (POINTERS[pointer].1, self.builder.rng.i32(-32..32));
         let mut moved = (pointer, 0);
-        match self.builder.rng.u8(..20) {
+        match self.builder.rng.u8(..22) {
             0 => self.reload(pointer),
             1 => {
                 self.builder.assemble(|a| a.add(register, by));
@@ -99,12 +99,35 @@ impl Writer {
                 });
             }
             11 => self.builder.observe_flags(),
+            12 => self.call(),
             _ => {
                 let operand = self.operand();
                 access(&mut self.builder, operand);
             }
         }
         self.values[moved.0] = self.values[moved.0].wrapping_add_signed(moved.1.into());
+    }
+
+    /// Of a function that stands just before. Its return address may be all that is in one unit.
+    fn call(&mut self) {
+        if self.builder.rng.bool() {
+            self.values[0] = self.builder.arena.variables.start;
+            self.builder.set(Gpr::Rsp, self.values[0]);
+        }
+        self.values[0] -= 8;
+        let (operand, function) = (self.operand(), self.builder.here() + 5);
+        self.builder.skip(&[0xe9], |builder| {
+            // It only reads, as it might reach its return address.
+            builder.assemble(|a| a.add(rdx, qword_ptr(operand)).and(a.ret()));
+        });
+        self.values[0] += 8;
+        if self.builder.rng.bool() {
+            self.builder.relative(&[0xe8], function, &[]);
+        } else {
+            self.builder.set(Gpr::Rbx, function);
+            self.builder.assemble(|a| a.call(rbx));
+        }
+        self.builder.assemble(|a| a.mov(byte_ptr(rsp), dl));
     }
 
     fn operand(&mut self) -> AsmMemoryOperand {

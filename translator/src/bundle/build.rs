@@ -1,17 +1,16 @@
 //! Makes a bundle, in two passes over its heads: one to learn, and one to emit.
 
-use super::format::{self, ENTRIES, Parts, Place};
-use super::layout;
+use super::draft::Draft;
+use super::format::ENTRIES;
 use super::loops::{self, Step};
-use super::{COLD_START, Head, Heads, Note, NoteKind};
-use crate::analysis::{ALL_FLAGS, begins_by_overwriting_flags};
+use super::{Head, Heads, layout, runs};
+use crate::analysis::ALL_FLAGS;
+use crate::block::Decoded;
+use crate::checks::Plan;
 use crate::detours::Detours;
-use crate::emitter::{EarlyExit, Emitter, Next};
+use crate::emitter::Next;
 use crate::probes::Probes;
-use crate::{
-    Buffer, Entry, Exit, Flavour, Host, MAX_GUEST_BYTES, MAX_HOST_BYTES, Output, Policy, Request,
-    Routines, Span, Translator,
-};
+use crate::{Entry, Flavour, Host, MAX_GUEST_BYTES, Policy, Request, Translator};
 use alloc::vec::Vec;
 use retake_trace_format::Range;
 use retake_trace_format::cpu::Features;
@@ -61,268 +60,108 @@ impl Recipe {
         }
         let mut heads = Heads::new(self.range.start, &wanted);
 
-        let (probes, detours) =
-            (Probes { exact_flags: self.exact_flags, ..Probes::default() }, Detours::default());
-        let policy = Policy {
-            features: self.features,
-            this_processor: false,
-            estimates: false,
-            spinning: false,
+        let mut source = Source {
+            recipe: self,
+            wanted: &wanted,
+            read: &mut read,
+            probes: Probes { exact_flags: self.exact_flags, ..Probes::default() },
+            translator: Translator::default(),
         };
-        let mut translator = Translator::default();
-        let mut at = |offset: u32, action: &mut dyn FnMut(&Request)| {
-            let mut code = [0; MAX_GUEST_BYTES];
-            let most = (self.range.length - u64::from(offset)).min(MAX_GUEST_BYTES as u64);
-            let length = read(offset, &mut code[..most as usize]);
-            action(&Request {
-                pc: self.range.start + u64::from(offset),
-                code: &code[..length],
-                entry: Entry::Plain,
-                flavour: self.flavour,
-                guarded: false,
-                policy,
-                probes: &probes,
-                detours: &detours,
-            });
-        };
-        for (index, head) in wanted.iter().enumerate() {
-            at(head.offset, &mut |request| {
-                // In a bundle, what is cut short only makes an empty block.
-                let _ = translator.decode(request, Some(&heads));
-                heads.learn(index, &translator.block, self.flavour);
-            });
+        for index in 0..wanted.len() {
+            source.decode(index, &heads, |_, _| {});
+            heads.learn(index, &source.translator.block, self.flavour);
         }
         heads.settle();
         if self.exact_flags {
             heads.facts.iter_mut().for_each(|facts| facts.flags = ALL_FLAGS);
         }
-
-        let mut draft = Draft::new(self.host);
-        draft
-            .places
-            .extend(wanted.iter().map(|it| Place { offset: it.offset, ..Place::default() }));
-        let pc_of = |head: usize| self.range.start + u64::from(wanted[head].offset);
         let order = layout::order(&heads);
         heads.guess_along(&order);
-        let steps = loops::unroll(&order, &mut heads, pc_of);
-        for (place, step) in steps.iter().enumerate() {
-            let next = steps.get(place + 1).map(|it| Next { pc: pc_of(it.head), copy: it.copy });
-            at(wanted[step.head].offset, &mut |request| {
-                let _ = translator.decode(request, Some(&heads));
-                draft.add(&mut translator, request, &heads, *step, next);
-            });
-            if draft.hot.used + draft.cold.used > MAX_CODE {
+        let steps = loops::unroll(&order, &mut heads, |head| source.pc_of(head));
+
+        let mut draft = Draft::new(self.host, &wanted);
+        let has_runs = heads.is_weighted && self.flavour.is_checked();
+        let mut rest = &steps[..];
+        while !rest.is_empty() {
+            let length = if has_runs { runs::first_length(rest, &heads.facts) } else { 1 };
+            source.emit_run(&mut draft, &heads, rest, length);
+            if draft.length() > MAX_CODE {
                 return None;
             }
+            rest = &rest[length..];
         }
-        for (index, exit) in core::mem::take(&mut draft.early_exits) {
-            at(wanted[index].offset, &mut |request| {
-                draft.add_stub(&translator, request, &heads, &exit)
-            });
+        for (index, exit) in draft.take_early_exits() {
+            source.decode(index, &heads, |it, request| draft.add_stub(it, request, &heads, &exit));
         }
-        for (index, which) in
-            order.iter().flat_map(|index| (0..ENTRIES.len()).map(move |it| (*index, it)))
-        {
-            if draft.places[index].entries[which].is_none()
-                && heads.facts[index].has(ENTRIES[which])
-            {
-                at(wanted[index].offset, &mut |request| {
-                    draft.add_entry(&translator, request, &heads, index, which)
-                });
+        for index in order {
+            for which in 0..ENTRIES.len() {
+                if draft.lacks(index, which, &heads) {
+                    source.decode(index, &heads, |translator, request| {
+                        draft.add_entry(translator, request, &heads, index, which)
+                    });
+                }
             }
         }
         Some(draft.finish(self, &heads))
     }
 }
 
-#[derive(Default)]
-struct Part {
-    bytes: Vec<u8>,
-    used: usize,
-    notes: Vec<Note>,
+/// The guest's code, by head.
+struct Source<'a> {
+    recipe: &'a Recipe,
+    wanted: &'a [Head],
+    read: &'a mut dyn FnMut(u32, &mut [u8]) -> usize,
+    probes: Probes,
+    translator: Translator,
 }
 
-impl Part {
-    fn buffer(&mut self, start: u64) -> Buffer<'_> {
-        self.bytes.resize(self.used + MAX_HOST_BYTES, 0);
-        let (bytes, address) = (&mut self.bytes[self.used..], start + self.used as u64);
-        Buffer { bytes, address, used: 0, notes: Some(&mut self.notes) }
+impl Source<'_> {
+    fn pc_of(&self, head: usize) -> u64 {
+        self.recipe.range.start + u64::from(self.wanted[head].offset)
     }
 
-    fn word(&mut self, at: u64) -> &mut [u8; 4] {
-        self.bytes[(at % COLD_START) as usize..].first_chunk_mut().expect("it was emitted")
-    }
-}
-
-struct Draft {
-    host: Host,
-    routines: Routines,
-    hot: Part,
-    cold: Part,
-    /// By head.
-    places: Vec<Place>,
-    /// The branches between its blocks, and for a moment those that leave.
-    branches: Vec<Exit>,
-    spans: Vec<Span>,
-    /// Each with the head of its block.
-    early_exits: Vec<(usize, EarlyExit)>,
-    /// The latest block goes on into the next.
-    falls_through: bool,
-}
-
-impl Draft {
-    fn new(host: Host) -> Self {
-        let mut draft = Self {
-            host,
-            routines: Routines::default(),
-            hot: Part::default(),
-            cold: Part::default(),
-            places: Vec::new(),
-            branches: Vec::new(),
-            spans: Vec::new(),
-            early_exits: Vec::new(),
-            falls_through: false,
+    fn decode(&mut self, head: usize, heads: &Heads, then: impl FnOnce(&mut Translator, &Request)) {
+        let (Recipe { range, flavour, features, .. }, pc) = (*self.recipe, self.pc_of(head));
+        let mut code = [0; MAX_GUEST_BYTES];
+        let most = (range.end() - pc).min(MAX_GUEST_BYTES as u64);
+        let length = (self.read)(self.wanted[head].offset, &mut code[..most as usize]);
+        let request = Request {
+            pc,
+            code: &code[..length],
+            entry: Entry::Plain,
+            flavour,
+            guarded: false,
+            policy: Policy { features, this_processor: false, estimates: false, spinning: false },
+            probes: &self.probes,
+            detours: &Detours::default(),
         };
-        draft.routines = draft.emit(Translator::emit_routines);
-        draft
+        // In a bundle, what is cut short only makes an empty block.
+        let _ = self.translator.decode(&request, Some(heads));
+        then(&mut self.translator, &request);
     }
 
-    fn emit<T>(&mut self, write: impl FnOnce(&mut Output) -> T) -> T {
-        let mut out = Output {
-            base: 0,
-            host: self.host,
-            routines: self.routines,
-            hot: self.hot.buffer(0),
-            cold: self.cold.buffer(COLD_START),
-            branches: &mut self.branches,
-            spans: &mut self.spans,
-        };
-        let result = write(&mut out);
-        let (hot, cold) = (out.hot.used, out.cold.used);
-        self.hot.used += hot;
-        self.cold.used += cold;
-        result
-    }
-
-    /// Emits the block that has just been decoded.
-    fn add(
-        &mut self,
-        translator: &mut Translator,
-        request: &Request,
-        heads: &Heads,
-        Step { head: index, copy, credit }: Step,
-        next: Option<Next>,
-    ) {
-        let (facts, first_branch) = (heads.facts[index], self.branches.len());
-        let mut is_fallen_into = self.falls_through;
-        let mut place = self.places[index];
-        let (early_exits, falls_through) = self.emit(|out| {
-            let mut emitter = Emitter::new(request, &translator.block, Some(heads), out);
-            let mut wanted = (0..ENTRIES.len())
-                .filter(|it| copy == 0 && facts.has_in_line(ENTRIES[*it]))
-                .peekable();
-            let mut jumps_to_body = [None; ENTRIES.len()];
-            while let Some(which) = wanted.next() {
-                place.entries[which] =
-                    Some(emitter.prologue(ENTRIES[which], !is_fallen_into) as u32);
-                let next = wanted.peek().map(|next| ENTRIES[*next]);
-                let may_pass = begins_by_overwriting_flags(&translator.block);
-                is_fallen_into =
-                    next.is_some_and(|it| may_pass && emitter.pass_through(request.pc, it, &facts));
-                if !is_fallen_into {
-                    emitter.reload(facts.scratch);
-                    let hot = &mut emitter.out.hot;
-                    jumps_to_body[which] = next.map(|_| hot.jump_to_next() - hot.address);
-                }
-            }
-            let body = emitter.out.hot.here();
-            for site in jumps_to_body.into_iter().flatten() {
-                emitter.out.hot.aim(site as usize, body);
-            }
-
-            let exact_body = *place.body.get_or_insert(body as u32);
-            (emitter.lost, emitter.next, emitter.credit) = (!facts.scratch, next, credit);
-            if copy == 1 && facts.prepays {
-                let [_, ticking] = &mut place.entries;
-                *ticking = Some(emitter.prepay(exact_body.into()) as u32);
-            }
-            emitter.guesses = facts.guesses;
-            let onward = emitter.body(&mut translator.info);
-            let falls_through = onward.is_some_and(|onward| emitter.finish(onward));
-            (emitter.early_exits, falls_through)
-        });
-        (self.places[index], self.falls_through) = (place, falls_through);
-        self.early_exits.extend(early_exits.into_iter().map(|exit| (index, exit)));
-        self.keep_inner_branches(first_branch, request, heads);
-    }
-
-    fn add_stub(
-        &mut self,
-        translator: &Translator,
-        request: &Request,
-        heads: &Heads,
-        exit: &EarlyExit,
-    ) {
-        let (start, first_branch) = (self.hot.used as u32, self.branches.len());
-        *self.hot.word(exit.site) = (start - (exit.site as u32 + 4)).to_le_bytes();
-        self.emit(|out| Emitter::new(request, &translator.block, Some(heads), out).stub(exit));
-        self.keep_inner_branches(first_branch, request, heads);
-    }
-
-    /// Forgets the branches from the `first` on that leave the bundle.
-    fn keep_inner_branches(&mut self, first: usize, request: &Request, heads: &Heads) {
-        let mut at = first;
-        while let Some(branch) = self.branches.get(at) {
-            match heads.find(branch.pc) {
-                Some(_) if branch.flavour == request.flavour => at += 1,
-                _ => _ = self.branches.swap_remove(at),
+    /// Emits the first `length` of `steps`, which are a [run](runs).
+    fn emit_run(&mut self, draft: &mut Draft, heads: &Heads, steps: &[Step], length: usize) {
+        let mut path = (length > 1).then(Plan::for_likely_path);
+        if let Some(path) = &mut path {
+            let mut first = 0;
+            for step in &steps[..length] {
+                self.decode(step.head, heads, |it, _| first += it.add_checks_to(path, first));
             }
         }
-    }
-
-    /// One of [`ENTRIES`] that a head does not have in line.
-    fn add_entry(
-        &mut self,
-        translator: &Translator,
-        request: &Request,
-        heads: &Heads,
-        index: usize,
-        which: usize,
-    ) {
-        let body = self.places[index].body.expect("its block is there");
-        let entry = self.emit(|out| {
-            let mut emitter = Emitter::new(request, &translator.block, Some(heads), out);
-            let entry = emitter.prologue(ENTRIES[which], ENTRIES[which] == Entry::Indirect);
-            emitter.reload(heads.facts[index].scratch);
-            emitter.out.hot.jump(body.into());
-            entry
-        });
-        self.places[index].entries[which] = Some(entry as u32);
-    }
-
-    fn finish(mut self, recipe: &Recipe, heads: &Heads) -> Vec<u8> {
-        for branch in &self.branches {
-            let place = &self.places[heads.index_of(branch.pc).expect("it leads to a head")];
-            let target = place.entry(branch.entry).expect("the first pass saw the branch");
-            *self.hot.word(branch.site) = target.wrapping_sub(branch.site as u32 + 4).to_le_bytes();
-        }
-        // Whole cache lines, so that no site that can be linked comes to lie across two.
-        let cold_start = self.hot.used.next_multiple_of(64);
-        let gap = COLD_START as u32 - cold_start as u32;
-        let mut moves = Vec::new();
-        for (part, change) in [(&mut self.hot, gap.wrapping_neg()), (&mut self.cold, gap)] {
-            for note in core::mem::take(&mut part.notes) {
-                if note.kind == NoteKind::Crossing {
-                    let word = part.word(note.at.into());
-                    *word = u32::from_le_bytes(*word).wrapping_add(change).to_le_bytes();
-                } else if !Recipe::is_low(recipe.range.start) {
-                    let is_cold = u64::from(note.at) >= COLD_START;
-                    moves.push(Note { at: note.at - if is_cold { gap } else { 0 }, ..note });
-                }
+        let mut first = 0;
+        for (place, step) in steps[..length].iter().enumerate() {
+            let next =
+                steps.get(place + 1).map(|it| Next { pc: self.pc_of(it.head), copy: it.copy });
+            self.decode(step.head, heads, |translator, request| {
+                let Decoded { plan, instructions, .. } = &mut translator.block;
+                path.iter().for_each(|path| plan.take_from(path, first, instructions));
+                first += instructions.len();
+                draft.add(translator, request, heads, *step, next);
+            });
+            if place != 0 && step.copy == 0 {
+                draft.hide(step.head);
             }
         }
-        self.hot.bytes.resize(cold_start, 0);
-        let code = [&self.hot.bytes[..], &self.cold.bytes[..self.cold.used]];
-        format::encode(recipe, &Parts { places: &self.places, spans: &self.spans, moves, code })
     }
 }

@@ -33,7 +33,7 @@ const NOTHING_SPILLED: u8 = 18;
 #[derive(Clone, Copy, Default)]
 pub struct Place {
     pub offset: u32,
-    /// `None` if it was left out.
+    /// `None` if it was left out, or may not be entered.
     pub body: Option<u32>,
     /// Those of [`ENTRIES`] that it has.
     pub entries: [Option<u32>; ENTRIES.len()],

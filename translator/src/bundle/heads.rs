@@ -24,6 +24,8 @@ pub struct Facts {
     pub weight: u32,
     /// How much of that was by a conditional branch that ticks.
     pub looping_weight: u32,
+    /// How many direct branches and blocks of the bundle lead to it.
+    pub ways_in: u32,
     /// The heads that can run after it, the likelier first.
     pub next: [Option<u32>; 2],
     /// The head to which its last instruction branches with a tick, and how often it was seen to.
@@ -147,10 +149,12 @@ impl Heads {
                 if entry != Entry::Ticking || flow == FlowControl::ConditionalBranch {
                     self.facts[to].add(entry);
                 }
+                self.facts[to].ways_in += 1;
                 self.connect(from, target, 0, intact);
             }
         }
-        if falls_through {
+        if let Some(to) = self.index_of(block.end).filter(|_| falls_through) {
+            self.facts[to].ways_in += 1;
             self.connect(from, block.end, 0, intact);
         }
         if self.is_weighted {

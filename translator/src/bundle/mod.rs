@@ -6,11 +6,13 @@
 //! and scratch registers are needed. It is plain bytes, so it can be kept for other processes.
 
 mod build;
+mod draft;
 mod format;
 mod head;
 mod heads;
 mod layout;
 mod loops;
+mod runs;
 
 pub use build::{MAX_HEADS, Recipe};
 pub use format::{Bundle, Index};
