@@ -58,6 +58,7 @@ programs!(pie, Pie, {
     handler_flags.c,
     handoff.c,
     hot_code.c,
+    hot_loops.c,
     ignored_signals.c,
     interrupt_return.c,
     jit_mprotect.c,
