@@ -52,10 +52,10 @@ impl Engine {
         let known = self.modules.range(..=pc).next_back().map(|(_, module)| module.range);
         let range = known.filter(|range| range.contains(pc)).or_else(|| self.open_module(pc))?;
         let has_detours = flavour.is_checked() && self.detours.any_in(range);
-        // A debugger uses only hot bundles, and those leave out what is probed.
-        let must_be_spared = if self.probes.exact_flags { Range::default() } else { range };
-        let is_spared = self.probes.spare(must_be_spared);
-        self.modules.get_mut(&range.start).filter(|_| is_spared && !has_detours)
+        // A debugger, which is what wants exact flags, uses only hot bundles. Those leave out what is probed.
+        let has_probes = self.probes.are_everywhere()
+            || (!self.probes.exact_flags && self.probes.before_first(range) != range);
+        self.modules.get_mut(&range.start).filter(|_| !has_probes && !has_detours)
     }
 
     fn open_module(&mut self, pc: u64) -> Option<Range> {

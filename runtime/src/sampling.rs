@@ -91,7 +91,7 @@ impl Engine {
         if sampler.ticks_until_burst() == 0 && !sampler.is_on() {
             sampler.waited = 0;
             // Watchpoints, and the survey of a hunt, put probes in all code.
-            if self.probes.spare(Default::default()) {
+            if !self.probes.are_everywhere() {
                 sampler.left = BURST;
                 sampler.later_bursts = sampler.later_bursts.checked_sub(1).unwrap_or(BURSTS - 1);
             }

@@ -92,6 +92,11 @@ impl Keyframe {
         threads.binary_search_by_key(&task, |it| it.task).ok().map(|place| &threads[place])
     }
 
+    /// The files that are mapped there, and all code that was before.
+    pub fn file_mappings(&self) -> impl DoubleEndedIterator<Item = (Range, Mapping)> {
+        self.code.iter().chain(&self.state.regions).copied().filter(|it| it.1.file.is_some())
+    }
+
     pub fn has_ended(&self, task: TaskId) -> bool {
         task <= self.newest_task && self.thread(task).is_none()
     }

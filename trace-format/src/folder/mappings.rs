@@ -44,8 +44,8 @@ impl Trace {
         }
         // A keyframe remembers all the code that came before it.
         let start = self.last_keyframe(space)?;
-        let earlier = start.iter().flat_map(|it| it.code.iter().chain(&it.state.regions));
-        let mut found: Found = earlier.copied().filter(|it| is_code_of_file(&it.1)).collect();
+        let earlier = start.iter().flat_map(|keyframe| keyframe.file_mappings());
+        let mut found: Found = earlier.filter(|it| is_code_of_file(&it.1)).collect();
 
         let schedule = self.schedule_from(space, start.as_ref())?;
         let (chunks, paths) = schedule.chunks();

@@ -165,9 +165,9 @@ impl<'a> Schedule<'a> {
                 self.recalled.push((thread.task, frame(Record::Event(event))));
             }
         }
-        let files = start.code.iter().chain(&start.state.regions).filter(|it| it.1.file.is_some());
-        let maps =
-            files.map(|&(range, mapping)| frame(Record::Effect(Effect::Map { range, mapping })));
+        let maps = start
+            .file_mappings()
+            .map(|(range, mapping)| frame(Record::Effect(Effect::Map { range, mapping })));
         self.recalled.extend(maps.rev().map(|frame| (start.state.current, frame)));
     }
 

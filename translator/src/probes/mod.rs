@@ -53,12 +53,9 @@ impl Probes {
         self.code.is_empty() && self.memory.is_none() && self.sites_except.is_none()
     }
 
-    /// Whether code in `range` is translated with no probe in it.
-    pub fn spare(&self, range: Range) -> bool {
-        self.memory.is_none()
-            && self.sites_except.is_none()
-            && self.observation.is_none()
-            && !self.code.iter().any(|probe| probe.range.overlaps(range))
+    /// Whether any code may get a probe, and not only that of the code probes.
+    pub fn are_everywhere(&self) -> bool {
+        self.memory.is_some() || self.sites_except.is_some() || self.observation.is_some()
     }
 
     /// The part of `range` that comes before any code probe.
