@@ -9,9 +9,9 @@ use retake_trace_format::{PAGE, Protection, Range};
 
 /// The heap is mapped in steps, so that strict overcommit charges only for what is in use.
 const GROWTH: u64 = 8 << 20;
-/// Generated code keeps writing to one of the first blocks. AMD's processors confuse pages whose
-/// addresses agree in bits 12 to 27, and a guest has busy data at round ones, such as the start of
-/// each malloc arena. That made a loop of zlib's three times slower.
+/// Generated code keeps writing to one of the first blocks, and a guest has busy data at round
+/// addresses, such as the start of a malloc arena. If the two pages agree in bits 12 to 27, a loop
+/// can take three times as long on an AMD processor.
 const FIRST_BLOCK: u64 = HEAP.start + 0x5b3 * PAGE;
 /// Freed blocks from this size on give their pages back.
 const LARGE: u64 = 1 << 20;

@@ -142,6 +142,7 @@ impl Machine {
     }
 
     /// Polls once any one counter has seen `branches` ticks, or `rep` instructions `iterations`.
+    /// An unrolled loop may poll a few ticks sooner.
     /// This, or one of the next two, must follow each poll.
     pub fn set_budget(&mut self, branches: u64, iterations: u64) {
         self.grant(|counters, _| {

@@ -52,7 +52,7 @@ impl Engine {
         let known = self.modules.range(..=pc).next_back().map(|(_, module)| module.range);
         let range = known.filter(|range| range.contains(pc)).or_else(|| self.open_module(pc))?;
         let has_detours = flavour.is_checked() && self.detours.any_in(range);
-        // A debugger, which is what wants exact flags, uses only hot bundles. Those leave out what is probed.
+        // Only a debugger wants exact flags. It uses hot bundles alone, which leave out what is probed.
         let has_probes = self.probes.are_everywhere()
             || (!self.probes.exact_flags && self.probes.before_first(range) != range);
         self.modules.get_mut(&range.start).filter(|_| !has_probes && !has_detours)

@@ -2,7 +2,8 @@
 //!
 //! A check tests the task's permission for the first and the last byte of a stretch of at most one
 //! unit, and so for all of it. Permissions change only while the task is outside generated code,
-//! so one check can stand for later accesses of its block, or of its run in a bundle, through the same registers.
+//! so one check can stand for later accesses through the same registers: in its block, or in its
+//! passage of a bundle.
 
 use crate::assembler::{Condition, SlotOp};
 use crate::bundle::NoteKind;

@@ -3,7 +3,7 @@
 use super::draft::Draft;
 use super::format::ENTRIES;
 use super::loops::{self, Step};
-use super::{Head, Heads, layout, runs};
+use super::{Head, Heads, layout, passages};
 use crate::analysis::ALL_FLAGS;
 use crate::block::Decoded;
 use crate::checks::Plan;
@@ -55,6 +55,7 @@ impl Recipe {
     ) -> Option<Vec<u8>> {
         wanted.retain(|head| u64::from(head.offset) < self.range.length);
         Head::merge(&mut wanted);
+        wanted.shrink_to_fit();
         if wanted.len() > MAX_HEADS {
             return None;
         }
@@ -76,15 +77,15 @@ impl Recipe {
             heads.facts.iter_mut().for_each(|facts| facts.flags = ALL_FLAGS);
         }
         let order = layout::order(&heads);
-        heads.guess_along(&order);
-        let steps = loops::unroll(&order, &mut heads, |head| source.pc_of(head));
+        heads.arrange(&order);
+        let steps = loops::unroll(&order, &mut heads);
 
         let mut draft = Draft::new(self.host, &wanted);
-        let has_runs = heads.is_weighted && self.flavour.is_checked();
+        let has_passages = heads.is_weighted && self.flavour.is_checked();
         let mut rest = &steps[..];
         while !rest.is_empty() {
-            let length = if has_runs { runs::first_length(rest, &heads.facts) } else { 1 };
-            source.emit_run(&mut draft, &heads, rest, length);
+            let length = if has_passages { passages::first_length(rest, &heads) } else { 1 };
+            source.emit_passage(&mut draft, &heads, rest, length);
             if draft.length() > MAX_CODE {
                 return None;
             }
@@ -140,8 +141,8 @@ impl Source<'_> {
         then(&mut self.translator, &request);
     }
 
-    /// Emits the first `length` of `steps`, which are a [run](runs).
-    fn emit_run(&mut self, draft: &mut Draft, heads: &Heads, steps: &[Step], length: usize) {
+    /// Emits the first `length` of `steps`, which are a [passage](passages).
+    fn emit_passage(&mut self, draft: &mut Draft, heads: &Heads, steps: &[Step], length: usize) {
         let mut path = (length > 1).then(Plan::for_likely_path);
         if let Some(path) = &mut path {
             let mut first = 0;

@@ -112,7 +112,7 @@ impl Draft {
         translator: &mut Translator,
         request: &Request,
         heads: &Heads,
-        Step { head: index, copy, credit }: Step,
+        Step { head: index, copy, prepaid }: Step,
         next: Option<Next>,
     ) {
         let (facts, first_branch) = (heads.facts[index], self.branches.len());
@@ -143,7 +143,7 @@ impl Draft {
             }
 
             let exact_body = *place.body.get_or_insert(body as u32);
-            (emitter.lost, emitter.next, emitter.credit) = (!facts.scratch, next, credit);
+            (emitter.lost, emitter.next, emitter.prepaid) = (!facts.scratch, next, prepaid);
             if copy == 1 && facts.prepays {
                 let [_, ticking] = &mut place.entries;
                 *ticking = Some(emitter.prepay(exact_body.into()) as u32);

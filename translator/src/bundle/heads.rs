@@ -1,14 +1,15 @@
 //! What is known about each head of a bundle that is being made, and how it is found out.
 
+use super::Head;
 use super::format::ENTRIES;
-use super::{Favourite, Head};
+use super::traffic::Traffic;
 use crate::analysis::{self, ALL_FLAGS, Flags};
 use crate::block::{Action, Decoded};
 use crate::scratch::Scratch;
 use crate::{Entry, Flavour};
 use alloc::vec;
 use alloc::vec::Vec;
-use iced_x86::{FlowControl, OpKind};
+use iced_x86::FlowControl;
 
 #[derive(Clone, Copy, Default)]
 pub struct Facts {
@@ -18,28 +19,14 @@ pub struct Facts {
     pub flags: Flags,
     /// The scratch registers that branches to it leave whole. Any choice would be correct.
     pub scratch: Scratch,
-    /// How many instructions its block has.
-    pub length: u8,
-    /// How often it was seen to run.
-    pub weight: u32,
-    /// How much of that was by a conditional branch that ticks.
-    pub looping_weight: u32,
-    /// How many direct branches and blocks of the bundle lead to it.
-    pub ways_in: u32,
-    /// The heads that can run after it, the likelier first.
-    pub next: [Option<u32>; 2],
-    /// The head to which its last instruction branches with a tick, and how often it was seen to.
-    pub ticks_to: Option<u32>,
-    pub ticking_weight: u32,
-    /// It can leave only by a fault, a failed check or a plain jump, and nothing else in it ticks.
-    pub is_simple: bool,
+    /// Less than half of its runs come by a conditional branch that ticks.
+    pub seldom_loops: bool,
     /// It begins a loop whose ticks are prepaid, and its ticking entry does that.
     pub prepays: bool,
-    favourite: Favourite,
-    /// It ends in an indirect branch. Once the order is known: one that mostly leads to the next block.
+    /// It ends in an indirect branch that mostly leads to the next block.
     pub guesses: bool,
     /// The block before guesses that it comes next.
-    is_guessed: bool,
+    pub is_guessed: bool,
     /// Its first instruction does not belong in a bundle.
     pub is_left_out: bool,
 }
@@ -58,7 +45,7 @@ impl Facts {
     pub fn has_in_line(&self, entry: Entry) -> bool {
         self.has(entry)
             && match entry {
-                Entry::Ticking => !self.prepays && self.looping_weight >= self.weight / 2,
+                Entry::Ticking => !(self.prepays || self.seldom_loops),
                 _ => !self.is_guessed,
             }
     }
@@ -77,12 +64,14 @@ struct Edge {
 }
 
 pub struct Heads {
-    start: u64,
+    pub(super) start: u64,
     /// For each 64 bytes of code: a bit for each head among them, and how many heads come before.
     map: Vec<(u64, u32)>,
     pub facts: Vec<Facts>,
     /// Its blocks end at every branch, and are laid out by their weights.
     pub is_weighted: bool,
+    /// Empty otherwise, as a stored bundle can have a great many heads.
+    pub traffic: Vec<Traffic>,
     edges: Vec<Edge>,
 }
 
@@ -94,13 +83,17 @@ impl Heads {
         for (index, head) in heads.iter().enumerate().rev() {
             let (bits, before) = &mut map[head.offset as usize / 64];
             (*bits, *before) = (*bits | 1 << (head.offset % 64), index as u32);
-            (facts[index].weight, facts[index].favourite) = (head.weight, head.favourite);
             if head.is_indirect {
                 facts[index].add(Entry::Indirect);
             }
         }
         let is_weighted = heads.iter().any(|head| head.weight != 0);
-        Self { start, map, facts, is_weighted, edges: Vec::new() }
+        let traffic = heads.iter().filter(|_| is_weighted).map(|head| Traffic {
+            weight: head.weight,
+            favourite: head.favourite,
+            ..Traffic::default()
+        });
+        Self { start, map, facts, is_weighted, traffic: traffic.collect(), edges: Vec::new() }
     }
 
     #[inline]
@@ -124,7 +117,6 @@ impl Heads {
 
     /// Takes in the block of head `from`.
     pub fn learn(&mut self, from: usize, block: &Decoded, flavour: Flavour) {
-        self.facts[from].length = block.instructions.len() as u8;
         self.facts[from].is_left_out = block.instructions.is_empty();
         self.facts[from].flags = match block.instructions.is_empty() {
             true => ALL_FLAGS,
@@ -149,74 +141,14 @@ impl Heads {
                 if entry != Entry::Ticking || flow == FlowControl::ConditionalBranch {
                     self.facts[to].add(entry);
                 }
-                self.facts[to].ways_in += 1;
                 self.connect(from, target, 0, intact);
             }
         }
-        if let Some(to) = self.index_of(block.end).filter(|_| falls_through) {
-            self.facts[to].ways_in += 1;
+        if falls_through {
             self.connect(from, block.end, 0, intact);
         }
         if self.is_weighted {
             self.weigh(from, block, falls_through);
-        }
-    }
-
-    /// Finds what follows a block that has no branch before its end.
-    fn weigh(&mut self, from: usize, block: &Decoded, falls_through: bool) {
-        let Some(last) = block.instructions.last() else { return };
-        let is_branch = block.actions.last() == Some(&Action::Branch);
-        let is_direct = is_branch && last.op0_kind() == OpKind::NearBranch64;
-        let taken = self.index_of(last.near_branch_target()).filter(|_| is_direct);
-        let passed = self.index_of(block.end).filter(|_| falls_through);
-        let Facts { weight, favourite, .. } = self.facts[from];
-        if let Some(next) = passed.filter(|_| !is_branch) {
-            // Samples count only the arrivals by a branch.
-            self.facts[next].weight = self.facts[next].weight.saturating_add(weight);
-            self.facts[next].favourite.add(favourite);
-        }
-        if is_branch && !is_direct {
-            let is_clear = favourite.lead > weight - weight / 4;
-            let target = self.index_of(self.start + u64::from(favourite.offset));
-            let facts = &mut self.facts[from];
-            facts.next[0] = target.filter(|_| is_clear).map(|target| target as u32);
-            facts.guesses = true;
-            return;
-        }
-        // The target's weight says little, as other paths often join there.
-        let is_mostly_passed =
-            |next: &usize| taken.is_none() || self.facts[*next].weight > weight / 2;
-        let next = if passed.as_ref().is_some_and(is_mostly_passed) {
-            [passed, taken]
-        } else {
-            [taken, passed]
-        };
-        self.facts[from].next = next.map(|next| Some(next? as u32));
-        if let Some(target) = taken.filter(|_| Entry::of(last).ticks()) {
-            let times = weight.saturating_sub(passed.map_or(0, |next| self.facts[next].weight));
-            let looping = &mut self.facts[target].looping_weight;
-            *looping = looping.saturating_add(if falls_through { times } else { 0 });
-            let facts = &mut self.facts[from];
-            (facts.ticks_to, facts.ticking_weight) = (Some(target as u32), times);
-        }
-        self.facts[from].is_simple =
-            block.instructions.iter().zip(&block.actions).all(|(it, action)| match action {
-                Action::Run => !analysis::is_repeated(it),
-                Action::Branch => it.is_jcc_short_or_near() || it.is_jmp_short_or_near(),
-                _ => false,
-            });
-    }
-
-    /// Keeps the guesses that would fall through in this order.
-    pub fn guess_along(&mut self, order: &[usize]) {
-        for (place, head) in order.iter().enumerate() {
-            let facts = self.facts[*head];
-            let is_likely = |next: &&usize| {
-                facts.next[0] == Some(**next as u32) && facts.weight > self.facts[**next].weight / 2
-            };
-            let guessed = order.get(place + 1).filter(|next| facts.guesses && is_likely(next));
-            self.facts[*head].guesses = guessed.is_some();
-            guessed.inspect(|next| self.facts[**next].is_guessed = true);
         }
     }
 

@@ -8,16 +8,16 @@ use core::cmp::Reverse;
 /// The heads that have blocks. Without weights they keep the guest's order. With them, the
 /// heaviest come first, each followed by the way that it most often goes.
 pub fn order(heads: &Heads) -> Vec<usize> {
-    let facts = &heads.facts;
+    let Heads { facts, traffic, .. } = heads;
     let mut seeds: Vec<_> = (0..facts.len()).filter(|head| !facts[*head].is_left_out).collect();
     if !heads.is_weighted {
         return seeds;
     }
     // The block that each is best reached from, so that a chain is laid from its beginning.
     let mut before: Vec<Option<usize>> = vec![None; facts.len()];
-    seeds.sort_by_key(|head| Reverse(facts[*head].weight));
+    seeds.sort_by_key(|head| Reverse(traffic[*head].weight));
     for head in &seeds {
-        if let [Some(next), _] = facts[*head].next {
+        if let [Some(next), _] = traffic[*head].next {
             before[next as usize].get_or_insert(*head);
         }
     }
@@ -43,7 +43,7 @@ pub fn order(heads: &Heads) -> Vec<usize> {
         while let Some(head) = next.filter(|head| !is_placed[*head]) {
             is_placed[head] = true;
             order.push(head);
-            let mut choices = facts[head].next.into_iter().flatten().map(|next| next as usize);
+            let mut choices = traffic[head].next.into_iter().flatten().map(|next| next as usize);
             next = choices.find(|next| !is_placed[*next] && is_free(head, *next));
         }
     }

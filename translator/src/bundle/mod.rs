@@ -12,13 +12,13 @@ mod head;
 mod heads;
 mod layout;
 mod loops;
-mod runs;
+mod passages;
+mod traffic;
 
 pub use build::{MAX_HEADS, Recipe};
 pub use format::{Bundle, Index};
 pub use head::{Favourite, Head};
 pub(crate) use heads::{Facts, Heads};
-pub(crate) use loops::Credit;
 
 /// A place in a bundle's code that depends on where something will be.
 #[derive(Clone, Copy, Debug)]

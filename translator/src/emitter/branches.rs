@@ -143,7 +143,7 @@ impl<'a> Emitter<'a, '_> {
                 true => (condition.negated(), passed, taken),
                 false => (condition, taken, passed),
             };
-            if self.credit.ticks == 0 {
+            if self.prepaid == 0 {
                 let aside = self.prepare(aside);
                 self.transfer(Some(condition), aside);
             } else {

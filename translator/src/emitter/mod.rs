@@ -1,15 +1,15 @@
 //! Writes a block's host code.
 
 mod branches;
-mod credit;
 mod entries;
 mod guards;
+mod prepayment;
 mod runs;
 
 use crate::analysis::{self, ALL_FLAGS, Flags};
 use crate::assembler::{Condition, Short, SlotOp};
 use crate::block::{Action, Decoded};
-use crate::bundle::{Credit, Heads};
+use crate::bundle::Heads;
 use crate::checks::{self, Check};
 use crate::context::{REP_COUNTER, Slot};
 use crate::detours::{self, Legs, Way};
@@ -18,8 +18,8 @@ use crate::scratch::Scratch;
 use crate::{Entry, ExitKind, Flavour, MAX_HOST_BYTES, Output, Repair, Request, Span, operand};
 use alloc::vec::Vec;
 use branches::Onward;
-pub use credit::EarlyExit;
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind};
+pub use prepayment::EarlyExit;
 use retake_trace_format::Gpr::{R11, Rcx};
 
 #[derive(Clone, Copy)]
@@ -43,7 +43,8 @@ pub struct Emitter<'a, 'b> {
     copied_until: Option<u64>,
     /// The scratch registers that may not hold the guest's values here.
     pub lost: Scratch,
-    pub credit: Credit,
+    /// In a copy of a loop: the ticks that have been counted and are still to come.
+    pub prepaid: u8,
     pub early_exits: Vec<EarlyExit>,
 }
 
@@ -63,7 +64,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
             out,
             copied_until: None,
             lost: Scratch::NONE,
-            credit: Credit::default(),
+            prepaid: 0,
             early_exits: Vec::new(),
         }
     }
@@ -119,7 +120,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
     }
 
     fn span(&mut self, host: u64, pc: u64, repair: Repair) {
-        let (host, prepaid) = ((host - self.out.base) as u32, self.credit.ticks);
+        let (host, prepaid) = ((host - self.out.base) as u32, self.prepaid);
         self.out.spans.push(Span { pc, host, repair, prepaid });
     }
 
@@ -134,8 +135,8 @@ impl<'a, 'b> Emitter<'a, 'b> {
         if is_fine {
             return self.out.cold_exit(ExitKind::Miss, pc);
         }
-        if self.credit.ticks != 0 {
-            self.out.cold.add_to_slot_quietly(self.credit.counter(), self.credit.ticks);
+        if self.prepaid != 0 {
+            self.out.cold.add_to_slot_quietly(self.counter(), self.prepaid);
         }
         let site = self.out.cold.jump_to_next();
         self.out.branch_exit(pc, Flavour::FinelyChecked, Entry::Bare, Some(site));
