@@ -142,8 +142,7 @@ fn a_guess_at_an_indirect_branch_may_be_right_or_wrong() {
         lab.start(program, false);
         for budget in [1, 2, 1000] {
             let outcome = lab.finish_with(|lab| {
-                let tick = lab.machine.position().tick;
-                lab.assert_at(oracle.steps.iter().find(|it| it.tick == tick).expect("a real tick"));
+                lab.assert_at_start_of_tick(oracle);
                 lab.machine.set_budget(budget, 1000);
                 Flavour::Plain
             });

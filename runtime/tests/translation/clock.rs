@@ -19,9 +19,7 @@ fn polls_are_exact_while_blocks_come_and_go() {
         for _ in 0..4 {
             lab.start(program, rng.bool());
             let outcome = lab.finish_with(|lab| {
-                let tick = lab.machine.position().tick;
-                let first_of_tick = oracle.steps.iter().find(|step| step.tick == tick);
-                lab.assert_at(first_of_tick.expect("the clock has run past the end"));
+                lab.assert_at_start_of_tick(oracle);
                 let somewhere = oracle.steps[rng.usize(..oracle.steps.len())].registers.pc;
                 match rng.u8(..16) {
                     0 => lab.engine.set_policy(lab.engine.policy()),

@@ -196,6 +196,14 @@ impl Lab {
         assert_registers(self.machine.registers(), &step.registers, step.flags_that_matter);
     }
 
+    /// Checks that the machine stands where its tick began natively, as it must at a poll.
+    #[track_caller]
+    pub fn assert_at_start_of_tick(&self, oracle: &Oracle) {
+        let tick = self.machine.position().tick;
+        let first_of_tick = oracle.steps.iter().find(|step| step.tick == tick);
+        self.assert_at(first_of_tick.expect("the clock has run past the end"));
+    }
+
     /// Runs to the program's fault. `prepare` is called first and after each poll.
     pub fn finish_with(&mut self, mut prepare: impl FnMut(&mut Self) -> Flavour) -> Outcome {
         let fault = loop {

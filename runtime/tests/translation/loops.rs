@@ -88,8 +88,8 @@ fn polls_faults_and_exits_have_the_exact_clock() {
         for most in [2, 5, 12, 1000] {
             let mut earliest_poll = 0;
             let outcome = lab.finish_with(|lab| {
+                lab.assert_at_start_of_tick(oracle);
                 let tick = lab.machine.position().tick;
-                lab.assert_at(oracle.steps.iter().find(|it| it.tick == tick).expect("a real tick"));
                 early_polls += u32::from(tick < earliest_poll);
                 let budget = rng.u64(most / 2..=most);
                 earliest_poll = tick + budget;
